@@ -1,0 +1,1 @@
+"""Share GPUs between Kubernetes pods."""

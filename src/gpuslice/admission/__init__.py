@@ -1,0 +1,1 @@
+"""The webhook that reads each GPU pod, and routes or refuses it."""

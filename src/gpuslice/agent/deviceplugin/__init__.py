@@ -1,0 +1,1 @@
+"""Everything that knows of kubelet's device plugin protocol, slots and checkpoint."""

@@ -1,0 +1,1 @@
+"""Turns watches of the API server into a live ledger."""

@@ -1,0 +1,1 @@
+"""Reads manifests into requests. No I/O."""

@@ -1,0 +1,1 @@
+"""The ledger, fitting and policies. Pure: no I/O and no clock."""

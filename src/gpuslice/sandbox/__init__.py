@@ -1,0 +1,1 @@
+"""A real Kubernetes cluster with simulated GPUs, on one machine."""

@@ -1,0 +1,1 @@
+"""The extender that a stock kube-scheduler asks for a node and its GPUs."""
