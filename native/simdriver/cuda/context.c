@@ -1,0 +1,160 @@
+// Contexts, and each thread's stack of them.
+#include "driver.h"
+
+enum { MAX_CONTEXTS = 1024, MAX_DEPTH = 64 };
+
+// The first MAX_CARDS are the primary ones. The others are reused, so a new context can have a dead one's handle.
+static struct CUctx_st contexts[MAX_CONTEXTS];
+
+static __thread CUcontext stack[MAX_DEPTH];
+static __thread int depth;
+
+static CUcontext top(void) {
+    return depth ? stack[depth - 1] : NULL;
+}
+
+static bool is_handle(CUcontext context) {
+    uintptr_t offset = (uintptr_t)context - (uintptr_t)contexts;
+    return offset < sizeof contexts && offset % sizeof *contexts == 0;
+}
+
+// A primary context's handle stays valid while the context is inactive.
+static bool can_be_current(CUcontext context) {
+    return is_handle(context) && (context->active || context->primary);
+}
+
+static CUresult check_usable(CUcontext context) {
+    if (!is_handle(context))
+        return CUDA_ERROR_INVALID_CONTEXT;
+    const struct card *card;
+    return context->active ? device_card(context->device, &card) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult context_current(CUcontext *context) {
+    *context = top();
+    return check_usable(*context);
+}
+
+CUcontext context_primary(CUdevice device) {
+    contexts[device].device = device;
+    contexts[device].primary = true;
+    return &contexts[device];
+}
+
+void context_activate(CUcontext context) {
+    if (!context->active)
+        account_contexts(context->device, 1);
+    context->active = true;
+}
+
+void context_deactivate(CUcontext context) {
+    if (context->active) {
+        heap_free_context(context);
+        account_contexts(context->device, -1);
+    }
+    context->active = false;
+}
+
+CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *parameters, unsigned flags, CUdevice device) {
+    DRIVER_CALL;
+    if (!context || flags & ~CU_CTX_FLAGS_MASK)
+        return CUDA_ERROR_INVALID_VALUE;
+    const struct card *card;
+    TRY(device_card(device, &card));
+    if (parameters && parameters->numExecAffinityParams)
+        return CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY;
+    if (parameters && parameters->cigParams)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    CUcontext unused = contexts + MAX_CARDS;
+    while (unused < contexts + MAX_CONTEXTS && unused->active)
+        unused++;
+    if (unused == contexts + MAX_CONTEXTS || depth == MAX_DEPTH)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *unused = (struct CUctx_st){.device = device, .flags = flags};
+    context_activate(unused);
+    *context = stack[depth++] = unused;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context) {
+    DRIVER_CALL;
+    if (!context)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!is_handle(context) || !context->active || context->primary)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    context_deactivate(context);
+    if (top() == context)
+        depth--;
+    return CUDA_SUCCESS;
+}
+
+// Without cuCtxAttach a context has one user, so the first detach destroys it.
+CUresult cuCtxDetach(CUcontext context) {
+    CUcontext current;
+    TRY(cuCtxGetCurrent(&current));
+    return context && context == current ? cuCtxDestroy_v2(context) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context) {
+    DRIVER_CALL;
+    if (!can_be_current(context))
+        return context ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_VALUE;
+    if (depth == MAX_DEPTH)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    stack[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context) {
+    DRIVER_CALL;
+    if (!depth)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (context)
+        *context = top();
+    depth--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+    DRIVER_CALL;
+    if (context && !can_be_current(context))
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (depth)
+        depth--;
+    if (context)
+        stack[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+    DRIVER_CALL;
+    if (!context)
+        return CUDA_ERROR_INVALID_VALUE;
+    *context = top();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
+    DRIVER_CALL;
+    if (!device)
+        return CUDA_ERROR_INVALID_VALUE;
+    context = context ? context : top();
+    TRY(check_usable(context));
+    *device = context->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetFlags(unsigned *flags) {
+    DRIVER_CALL;
+    if (!flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUcontext context;
+    TRY(context_current(&context));
+    *flags = context->flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize_v2(CUcontext context) {
+    DRIVER_CALL;
+    return check_usable(context ? context : top());
+}

@@ -1,0 +1,89 @@
+// Hands out device addresses, with nothing behind them. The card is charged by the region: either the whole pages of
+// one large block, or one page that a context's small blocks share.
+#include "driver.h"
+#include "ranges.h"
+
+#include <stdlib.h>
+
+enum { PAGE_BYTES = 2 << 20, SMALL_BYTES = 1 << 20, ALIGNMENT_BYTES = 512 };
+
+struct region {
+    CUcontext context;
+    struct ranges blocks;
+};
+
+static struct ranges regions = {.start = 1ULL << 45, .bytes = 1ULL << 45};
+
+static uint64_t round_up(uint64_t bytes, uint64_t unit) {
+    return (bytes + unit - 1) / unit * unit;
+}
+
+static void drop_region(struct range *range) {
+    struct region *region = range->owner;
+    account_credit(region->context->device, range->bytes);
+    free(region->blocks.taken);
+    free(region);
+    ranges_drop(&regions, range);
+}
+
+static struct range *block_in_shared_page(CUcontext context, uint64_t bytes) {
+    struct range *block = NULL;
+    for (size_t i = 0; i < regions.count && !block; i++) {
+        struct region *region = regions.taken[i].owner;
+        if (region->context == context)
+            block = ranges_take(&region->blocks, bytes, NULL);
+    }
+    return block;
+}
+
+static CUresult block_in_new_region(CUcontext context, uint64_t bytes, struct range **block) {
+    uint64_t region_bytes = round_up(bytes, PAGE_BYTES);
+    TRY(account_charge(context->device, region_bytes));
+    struct region *region = malloc(sizeof *region);
+    struct range *range = region ? ranges_take(&regions, region_bytes, region) : NULL;
+    if (!range) {
+        free(region);
+        account_credit(context->device, region_bytes);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *region = (struct region){context, {.start = range->start, .bytes = region_bytes}};
+    *block = ranges_take(&region->blocks, bytes, NULL);
+    if (*block)
+        return CUDA_SUCCESS;
+    drop_region(range);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult heap_allocate(CUcontext context, uint64_t bytes, CUdeviceptr *address) {
+    if (bytes > regions.bytes)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    bool small = bytes <= SMALL_BYTES;
+    bytes = round_up(bytes, small ? ALIGNMENT_BYTES : PAGE_BYTES);
+    struct range *block = small ? block_in_shared_page(context, bytes) : NULL;
+    if (!block)
+        TRY(block_in_new_region(context, bytes, &block));
+    *address = block->start;
+    return CUDA_SUCCESS;
+}
+
+CUresult heap_free(CUdeviceptr address) {
+    struct range *range = ranges_find(&regions, address);
+    if (!range)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct region *region = range->owner;
+    struct range *block = ranges_find(&region->blocks, address);
+    if (!block || block->start != address)
+        return CUDA_ERROR_INVALID_VALUE;
+    ranges_drop(&region->blocks, block);
+    if (!region->blocks.count)
+        drop_region(range);
+    return CUDA_SUCCESS;
+}
+
+void heap_free_context(CUcontext context) {
+    for (size_t i = regions.count; i-- > 0;) {
+        struct region *region = regions.taken[i].owner;
+        if (region->context == context)
+            drop_region(&regions.taken[i]);
+    }
+}

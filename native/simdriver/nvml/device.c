@@ -1,0 +1,76 @@
+// What a device is.
+#include "library.h"
+
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { NVIDIA_PCI_VENDOR = 0x10de, FIRST_CAPABILITY_WITH_MIG = 8 };
+
+EXPORT nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
+    const struct card *card;
+    TRY(device_card(device, name, &card));
+    return copy_text(name, length, card->name);
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {
+    const struct card *card;
+    TRY(device_card(device, uuid, &card));
+    return copy_text(uuid, length, card->uuid);
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor_number) {
+    const struct card *card;
+    TRY(device_card(device, minor_number, &card));
+    *minor_number = card->minor_number;
+    return NVML_SUCCESS;
+}
+
+// Older callers pass a shorter structure.
+static nvmlReturn_t pci_info(nvmlDevice_t device, nvmlPciInfo_t *pci, size_t size) {
+    const struct card *card;
+    TRY(device_card(device, pci, &card));
+    nvmlPciInfo_t whole = {.bus = card->pci_bus, .pciDeviceId = card->pci_device_id << 16 | NVIDIA_PCI_VENDOR};
+    snprintf(whole.busIdLegacy, sizeof whole.busIdLegacy, "0000:%02X:00.0", card->pci_bus & 0xff);
+    snprintf(whole.busId, sizeof whole.busId, "00000000:%02X:00.0", card->pci_bus);
+    memcpy(pci, &whole, size);
+    return NVML_SUCCESS;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+    return pci_info(device, pci, offsetof(nvmlPciInfo_t, pciSubSystemId));
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetPciInfo_v2(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+    return pci_info(device, pci, offsetof(nvmlPciInfo_t, busId));
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+    return pci_info(device, pci, sizeof *pci);
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+    const struct card *card;
+    TRY(device_card(device, major && minor, &card));
+    *major = (int)card->capability_major;
+    *minor = (int)card->capability_minor;
+    return NVML_SUCCESS;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
+    const struct card *card;
+    TRY(device_card(device, mode, &card));
+    *mode = card->switches & CARD_EXCLUSIVE ? NVML_COMPUTEMODE_EXCLUSIVE_PROCESS : NVML_COMPUTEMODE_DEFAULT;
+    return NVML_SUCCESS;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+    const struct card *card;
+    TRY(device_card(device, current && pending, &card));
+    bool enabled = card->switches & CARD_MIG;
+    // Among our models MIG comes with capabilities 8.0 and 9.0, and not with the L40S's 8.9.
+    if (!enabled && (card->capability_major < FIRST_CAPABILITY_WITH_MIG || card->capability_minor))
+        return NVML_ERROR_NOT_SUPPORTED;
+    *current = *pending = enabled;
+    return NVML_SUCCESS;
+}

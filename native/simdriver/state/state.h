@@ -1,0 +1,78 @@
+// The file that stands for the kernel driver: the cards, and what each process holds on them.
+//
+// sandbox/simdriver.py writes the description and knows this layout too. Locks are open-file-description locks, which
+// the kernel drops when their holder dies, in whatever PID namespace. One on byte 0 guards the whole file. One on a
+// slot's first byte says that the slot's process is alive; a slot without it counts for nothing.
+#ifndef NVSIM_STATE_H
+#define NVSIM_STATE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define STATE_FILE "nvsim-state"
+#define STATE_MAGIC "NVSIM01"
+
+enum { MAX_CARDS = 16, MAX_SLOTS = 1024, DRIVER_CUDA_VERSION = 13000 };
+
+enum driver_switch { DRIVER_INDIRECT_RESOLVER = 1, DRIVER_REVERSED_CUDA_ORDER = 2 };
+
+enum card_switch { CARD_LOST = 1, CARD_NO_MEMORY_QUERY = 2, CARD_MIG = 4, CARD_EXCLUSIVE = 8 };
+
+struct card {
+    char uuid[48];
+    char name[64];
+    uint64_t total_bytes;
+    uint64_t reserved_bytes;
+    uint32_t minor_number;
+    uint32_t pci_bus;
+    uint32_t pci_device_id;
+    uint32_t capability_major;
+    uint32_t capability_minor;
+    uint32_t multiprocessors;
+    uint32_t threads_per_multiprocessor;
+    uint32_t switches;
+};
+
+struct slot {
+    uint64_t bytes[MAX_CARDS];
+    uint32_t contexts[MAX_CARDS];
+    uint64_t pid; // As the process itself sees it.
+};
+
+struct state {
+    char magic[8];
+    char driver_version[16];
+    uint32_t card_count;
+    uint32_t switches;
+    struct card cards[MAX_CARDS];
+    struct slot slots[MAX_SLOTS];
+};
+
+// The folder with the device nodes and the state file.
+const char *state_folder(void);
+
+// A new descriptor of the state file, or -1.
+int state_open(const char *folder);
+
+// Maps the state for good. NULL if the folder holds no driver of this layout.
+struct state *state_map(const char *folder);
+
+// Lists the cards that have a device node in the folder, as indexes into `cards`, and returns their number.
+int state_visible_cards(const struct state *state, const char *folder, int visible[MAX_CARDS]);
+
+bool state_lock(int descriptor);
+void state_unlock(int descriptor);
+
+// The functions below need the lock.
+
+// Takes a slot, which lasts as long as the descriptor. NULL if all are taken.
+struct slot *state_claim_slot(struct state *state, int descriptor);
+
+// The kernel does not report a descriptor's own locks, so this and the next overlook the slot that it claimed.
+bool state_slot_is_live(const struct state *state, int descriptor, const struct slot *slot);
+uint64_t state_used_bytes(const struct state *state, int descriptor, int card);
+
+// What is left for allocations when `used_bytes` are taken.
+uint64_t card_free_bytes(const struct card *card, uint64_t used_bytes);
+
+#endif

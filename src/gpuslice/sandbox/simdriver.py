@@ -1,0 +1,202 @@
+"""Installs the simulated NVIDIA driver in a folder, laid out like the GPU Operator's driver root.
+
+`python -m gpuslice.sandbox.simdriver ROOT NODE CARDS` does it from a shell.
+"""
+
+import fcntl
+import os
+import platform
+import stat
+import struct
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from gpuslice.bundle import SIMDRIVER
+from gpuslice.sandbox.gpu_models import MAX_CARDS, Cards, card_uuid, parse_cards
+
+DRIVER_VERSION = "580.95.05"
+
+_MIB = 1 << 20
+_NULL_DEVICE = (1, 3)  # Every container may open it, whatever its device cgroup says.
+
+# The state file, whose layout and locks native/simdriver/state/state.h explains.
+_STATE = "dev/nvsim-state"
+_MAGIC = b"NVSIM01\0"
+_HEADER = struct.Struct("=8s16sII")
+_CARD = struct.Struct("=48s64sQQ8I")
+_SLOT = struct.Struct(f"={MAX_CARDS}Q{MAX_CARDS}IQ")
+_SLOTS_AT = _HEADER.size + MAX_CARDS * _CARD.size
+_STATE_BYTES = _SLOTS_AT + 1024 * _SLOT.size
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+def library_folder(root: Path) -> Path:
+    return root / "usr/lib" / f"{platform.machine()}-linux-gnu"
+
+
+def install(
+    root: Path,
+    node: str,
+    cards: Cards,
+    *,
+    reserved_mib: int = 0,
+    indirect_resolver: bool = False,
+    reversed_cuda_order: bool = False,
+    lost: Collection[int] = (),
+    no_memory_query: Collection[int] = (),
+    mig: Collection[int] = (),
+    exclusive: Collection[int] = (),
+) -> None:
+    """Install the driver, or bring an installed one up to date while programs go on using it.
+
+    `reserved_mib` comes on top of each card's sellable memory. The last four switches take card indexes.
+    docs/simulated-gpus.md says what each switch does.
+    """
+    card_switches = (lost, no_memory_query, mig, exclusive)
+    if unknown := {index for indexes in card_switches for index in indexes} - set(range(cards.count)):
+        raise ValueError(f"there is no card {min(unknown)}; the indexes go from 0 to {cards.count - 1}")
+    if reserved_mib < 0:
+        raise ValueError("reserved_mib must be 0 or more")
+    description = _HEADER.pack(
+        _MAGIC, DRIVER_VERSION.encode(), cards.count, _bits([indirect_resolver, reversed_cuda_order])
+    )
+    for index in range(cards.count):
+        switches = _bits([index in indexes for indexes in card_switches])
+        description += _describe_card(node, cards, index, reserved_mib, switches)
+
+    for folder in (library_folder(root), root / "usr/bin", root / "dev"):
+        folder.mkdir(parents=True, exist_ok=True)
+    _install_programs(root)
+    _install_state(root / _STATE, description)
+    _install_nodes(root / "dev", cards.count)
+
+
+def used_bytes(root: Path) -> dict[str, int]:
+    """The driver's own count of the memory that live processes hold, by card UUID."""
+    with _locked(root / _STATE) as file:
+        state = file.read()
+        slots = [_SLOT.unpack_from(state, at) for at in range(_SLOTS_AT, _STATE_BYTES, _SLOT.size) if _held(file, at)]
+    _, _, count, _ = _HEADER.unpack_from(state)
+    cards = list(_CARD.iter_unpack(state[_HEADER.size : _SLOTS_AT]))[:count]
+    return {uuid.rstrip(b"\0").decode(): sum(slot[index] for slot in slots) for index, (uuid, *_) in enumerate(cards)}
+
+
+def _bits(switches: Sequence[bool]) -> int:
+    return sum(on << position for position, on in enumerate(switches))
+
+
+def _minor_number(index: int) -> int:
+    """Never the index, so that code which mixes up the two fails here as it would on some real hosts."""
+    return index ^ 1
+
+
+def _describe_card(node: str, cards: Cards, index: int, reserved_mib: int, switches: int) -> bytes:
+    pci_bus = 0x1A + 8 * index
+    return _CARD.pack(
+        card_uuid(node, index).encode(),
+        cards.model.encode(),
+        (cards.memory_mib + reserved_mib) * _MIB,
+        reserved_mib * _MIB,
+        _minor_number(index),
+        pci_bus,
+        cards.chip.pci_device_id,
+        *cards.chip.capability,
+        cards.chip.multiprocessors,
+        cards.chip.threads_per_multiprocessor,
+        switches,
+    )
+
+
+def _install_programs(root: Path) -> None:
+    folder = library_folder(root)
+    for library in ("libcuda.so", "libnvidia-ml.so"):
+        _copy(SIMDRIVER / f"{library}.1", folder / f"{library}.{DRIVER_VERSION}")
+        _link(f"{library}.{DRIVER_VERSION}", folder / f"{library}.1")
+        _link(f"{library}.1", folder / library)
+    for tool in ("nvidia-ctk", "nvidia-cdi-hook"):
+        _copy(SIMDRIVER / tool, root / "usr/bin" / tool)
+
+
+def _install_state(path: Path, description: bytes) -> None:
+    if path.exists():
+        with _locked(path) as file:
+            state = file.read()
+            if len(state) == _STATE_BYTES and state.startswith(_MAGIC):
+                # In place, and short of the slots: running containers have this very file mounted.
+                os.pwrite(file.fileno(), description, 0)
+                return
+    _write(path, description.ljust(_STATE_BYTES, b"\0"), 0o666)
+
+
+def _install_nodes(dev: Path, count: int) -> None:
+    cards = {dev / f"nvidia{_minor_number(index)}" for index in range(count)}
+    for stale in set(dev.glob("nvidia[0-9]*")) - cards:
+        stale.unlink()
+    for path in (*cards, dev / "nvidiactl", dev / "nvidia-uvm", dev / "nvidia-uvm-tools"):
+        if not path.exists():
+            try:
+                os.mknod(path, stat.S_IFCHR, os.makedev(*_NULL_DEVICE))
+            except PermissionError:
+                path.touch()  # Enough for the libraries, though not for a container runtime.
+        path.chmod(0o666)
+
+
+def _copy(source: Path, path: Path) -> None:
+    content = source.read_bytes()
+    if not path.exists() or path.read_bytes() != content:
+        _write(path, content, 0o755)
+
+
+def _write(path: Path, content: bytes, mode: int) -> None:
+    with _replacing(path) as fresh:
+        fresh.write_bytes(content)
+        fresh.chmod(mode)
+
+
+def _link(target: str, path: Path) -> None:
+    with _replacing(path) as fresh:
+        fresh.symlink_to(target)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Yield a name that is then renamed to `path`. Writing over a mapped file would crash those who have it mapped."""
+    fresh = path.with_name(f".{path.name}.new")
+    fresh.unlink(missing_ok=True)
+    yield fresh
+    fresh.replace(path)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[BinaryIO]:
+    with path.open("r+b") as file:
+        fcntl.fcntl(file, fcntl.F_OFD_SETLKW, _byte_lock(0))
+        yield file
+
+
+def _held(file: BinaryIO, offset: int) -> bool:
+    kind: int = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, _byte_lock(offset)))[0]
+    return kind != fcntl.F_UNLCK
+
+
+def _byte_lock(offset: int) -> bytes:
+    return _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
+
+
+def main(arguments: Sequence[str]) -> None:
+    if len(arguments) != 3 or not all(arguments):
+        sys.exit("usage: python -m gpuslice.sandbox.simdriver ROOT NODE CARDS, such as /run/nvidia/driver node-1 2xT4")
+    root, node, text = arguments
+    try:
+        cards = parse_cards(text)
+        install(Path(root), node, cards)
+    except (ValueError, OSError) as error:
+        sys.exit(f"cannot install the simulated driver: {error}")
+    print(f"Installed a simulated driver in {root}: {cards.count} x {cards.model}, {cards.memory_mib} MiB each")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
