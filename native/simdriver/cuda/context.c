@@ -57,7 +57,7 @@ void context_deactivate(CUcontext context) {
 
 CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *parameters, unsigned flags, CUdevice device) {
     DRIVER_CALL;
-    if (!context || flags & ~CU_CTX_FLAGS_MASK)
+    if (!context || flags > CU_CTX_FLAGS_MASK)
         return CUDA_ERROR_INVALID_VALUE;
     const struct card *card;
     TRY(device_card(device, &card));

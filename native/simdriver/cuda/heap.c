@@ -5,14 +5,14 @@
 
 #include <stdlib.h>
 
-enum { PAGE_BYTES = 2 << 20, SMALL_BYTES = 1 << 20, ALIGNMENT_BYTES = 512 };
+enum { PAGE_BYTES = 2 * 1024 * 1024, SMALL_BYTES = 1024 * 1024, ALIGNMENT_BYTES = 512 };
 
 struct region {
     CUcontext context;
     struct ranges blocks;
 };
 
-static struct ranges regions = {.start = 1ULL << 45, .bytes = 1ULL << 45};
+static struct ranges regions = {.start = 1ULL << 45U, .bytes = 1ULL << 45U};
 
 static uint64_t round_up(uint64_t bytes, uint64_t unit) {
     return (bytes + unit - 1) / unit * unit;

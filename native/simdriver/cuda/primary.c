@@ -43,7 +43,7 @@ CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
 
 CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice device, unsigned flags) {
     DRIVER_CALL;
-    if (flags & ~CU_CTX_FLAGS_MASK)
+    if (flags > CU_CTX_FLAGS_MASK)
         return CUDA_ERROR_INVALID_VALUE;
     CUcontext context;
     TRY(find(device, &context));

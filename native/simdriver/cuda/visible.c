@@ -44,16 +44,18 @@ CUresult choose_devices(const char *folder) {
     const char *entry = getenv("CUDA_VISIBLE_DEVICES");
     driver.device_count = entry ? 0 : count;
     memcpy(driver.cards, cards, driver.device_count * sizeof *cards);
-    for (unsigned seen = 0; entry;) {
+    while (entry) {
         size_t length = strcspn(entry, ",");
         int card = named_card(entry, length, cards, count);
         if (card < 0)
             break; // An entry that names nothing hides those after it too.
-        if (seen & 1U << card)
-            return CUDA_ERROR_INVALID_DEVICE;
-        seen |= 1U << card;
+        for (int ordinal = 0; ordinal < driver.device_count; ordinal++)
+            if (driver.cards[ordinal] == card)
+                return CUDA_ERROR_INVALID_DEVICE;
         driver.cards[driver.device_count++] = card;
-        entry = entry[length] ? entry + length + 1 : NULL;
+        entry = strchr(entry, ',');
+        if (entry)
+            entry++;
     }
     return driver.device_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }

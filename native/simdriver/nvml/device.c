@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { NVIDIA_PCI_VENDOR = 0x10de, FIRST_CAPABILITY_WITH_MIG = 8 };
+#define NVIDIA_PCI_VENDOR 0x10deU
 
 EXPORT nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
     const struct card *card;
@@ -30,8 +30,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *mino
 static nvmlReturn_t pci_info(nvmlDevice_t device, nvmlPciInfo_t *pci, size_t size) {
     const struct card *card;
     TRY(device_card(device, pci, &card));
-    nvmlPciInfo_t whole = {.bus = card->pci_bus, .pciDeviceId = card->pci_device_id << 16 | NVIDIA_PCI_VENDOR};
-    snprintf(whole.busIdLegacy, sizeof whole.busIdLegacy, "0000:%02X:00.0", card->pci_bus & 0xff);
+    nvmlPciInfo_t whole = {.bus = card->pci_bus, .pciDeviceId = card->pci_device_id << 16U | NVIDIA_PCI_VENDOR};
+    snprintf(whole.busIdLegacy, sizeof whole.busIdLegacy, "0000:%02X:00.0", card->pci_bus & 0xffU);
     snprintf(whole.busId, sizeof whole.busId, "00000000:%02X:00.0", card->pci_bus);
     memcpy(pci, &whole, size);
     return NVML_SUCCESS;
@@ -69,7 +69,7 @@ EXPORT nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current,
     TRY(device_card(device, current && pending, &card));
     bool enabled = card->switches & CARD_MIG;
     // Among our models MIG comes with capabilities 8.0 and 9.0, and not with the L40S's 8.9.
-    if (!enabled && (card->capability_major < FIRST_CAPABILITY_WITH_MIG || card->capability_minor))
+    if (!enabled && (card->capability_major < 8 || card->capability_minor))
         return NVML_ERROR_NOT_SUPPORTED;
     *current = *pending = enabled;
     return NVML_SUCCESS;

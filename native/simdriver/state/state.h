@@ -14,9 +14,15 @@
 
 enum { MAX_CARDS = 16, MAX_SLOTS = 1024, DRIVER_CUDA_VERSION = 13000 };
 
-enum driver_switch { DRIVER_INDIRECT_RESOLVER = 1, DRIVER_REVERSED_CUDA_ORDER = 2 };
+// Bits of `state.switches`.
+#define DRIVER_INDIRECT_RESOLVER 1U
+#define DRIVER_REVERSED_CUDA_ORDER 2U
 
-enum card_switch { CARD_LOST = 1, CARD_NO_MEMORY_QUERY = 2, CARD_MIG = 4, CARD_EXCLUSIVE = 8 };
+// Bits of `card.switches`.
+#define CARD_LOST 1U
+#define CARD_NO_MEMORY_QUERY 2U
+#define CARD_MIG 4U
+#define CARD_EXCLUSIVE 8U
 
 struct card {
     char uuid[48];

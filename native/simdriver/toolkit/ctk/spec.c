@@ -33,7 +33,7 @@ static const char *device_node(const struct spec *spec, const char *path) {
         append(&fields, text("\"hostPath\":%s", quoted(host_path)));
     if (S_ISCHR(node.st_mode))
         append(&fields, text("\"major\":%u,\"minor\":%u,\"fileMode\":%u,\"permissions\":\"rwm\"", major(node.st_rdev),
-                             minor(node.st_rdev), node.st_mode & ~S_IFMT));
+                             minor(node.st_rdev), node.st_mode & 07777U));
     return text("{%s}", fields);
 }
 

@@ -44,12 +44,12 @@ const char *json_member(const char *object, const char *key) {
 // Runtimes write UTF-8 as it is, and escape only the odd character of the basic plane, such as `&`.
 static char *put_utf8(char *out, unsigned long code) {
     if (code >= 0x800) {
-        *out++ = (char)(0xe0 | code >> 12);
-        *out++ = (char)(0x80 | (code >> 6 & 0x3f));
+        *out++ = (char)(0xe0 + code / 4096);
+        *out++ = (char)(0x80 + code / 64 % 64);
     } else if (code >= 0x80) {
-        *out++ = (char)(0xc0 | code >> 6);
+        *out++ = (char)(0xc0 + code / 64);
     }
-    *out++ = (char)(code < 0x80 ? code : 0x80 | (code & 0x3f));
+    *out++ = (char)(code < 0x80 ? code : 0x80 + code % 64);
     return out;
 }
 

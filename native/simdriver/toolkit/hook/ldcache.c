@@ -19,7 +19,7 @@ enum { NATIVE_LIBRARY = 0x0303 };
 #endif
 
 // Marks a copy of a library tuned for newer processors. Such entries refer to a table that we do not carry over.
-#define TUNED_COPY (1ULL << 62)
+#define TUNED_COPY (1ULL << 62U)
 
 struct header {
     char magic[sizeof MAGIC - 1];

@@ -1,0 +1,107 @@
+"""Runs programs against an installed driver, through NVIDIA's own Python bindings."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuslice.sandbox import simdriver
+from gpuslice.sandbox.gpu_models import card_uuid, parse_cards
+
+MIB = 1 << 20
+UUIDS = [card_uuid("node-1", index) for index in range(4)]
+
+_PRELUDE = """
+import ctypes, json, os, sys, threading
+import pynvml as nvml
+from cuda.bindings import driver as cu
+
+MIB = 1 << 20
+
+def ok(reply):
+    assert reply[0] == 0, reply[0]
+    return reply[1] if len(reply) == 2 else reply[1:]
+
+def error(reply):
+    return reply[0].name.removeprefix("CUDA_").removeprefix("ERROR_")
+
+def nvml_error(function, *arguments):
+    try:
+        function(*arguments)
+    except nvml.NVMLError as failure:
+        return type(failure).__name__.removeprefix("NVMLError_")
+
+def start(device=0):
+    ok(cu.cuInit(0))
+    return ok(cu.cuCtxCreate(None, 0, device))
+
+def used_mib():
+    free, total = ok(cu.cuMemGetInfo())
+    return (total - free) / MIB
+
+def say(value):
+    print(json.dumps(value), flush=True)
+
+def pause():
+    sys.stdin.readline()
+"""
+
+
+@dataclass
+class Client:
+    process: subprocess.Popen[str]
+
+    def hear(self) -> Any:
+        line = self.process.stdout.readline()
+        assert line, "the program ended early; see its standard error"
+        return json.loads(line)
+
+    def resume(self) -> None:
+        print(file=self.process.stdin, flush=True)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+@dataclass
+class Host:
+    root: Path
+    cleanup: ExitStack
+
+    def install(self, cards: str = "2xT4@1024", **switches: Any) -> None:
+        simdriver.install(self.root, "node-1", parse_cards(cards), **switches)
+
+    def start(self, code: str, **environment: str) -> Client:
+        command = [sys.executable, "-c", _PRELUDE + textwrap.dedent(code)]
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_")}
+        ours = {"NVSIM_DEV": str(self.root / "dev"), "LD_LIBRARY_PATH": str(simdriver.library_folder(self.root))}
+        process = subprocess.Popen(
+            command, env=inherited | ours | environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self.cleanup.enter_context(process)
+        self.cleanup.callback(process.kill)
+        return Client(process)
+
+    def run(self, code: str, **environment: str) -> list[Any]:
+        """Everything that the program says. It must succeed, so it may assert for itself."""
+        process = self.start(code, **environment).process
+        output, _ = process.communicate()
+        assert process.returncode == 0
+        return [json.loads(line) for line in output.splitlines()]
+
+    def used_mib(self) -> list[float]:
+        return [used / MIB for used in simdriver.used_bytes(self.root).values()]
+
+
+def generate(root: Path, *flags: str) -> subprocess.CompletedProcess[str]:
+    """Call nvidia-ctk as the agent does."""
+    command = [root / "usr/bin/nvidia-ctk", "cdi", "generate", "--format=json", "--mode=nvml"]
+    command += ["--device-name-strategy=uuid", f"--driver-root={root}", f"--dev-root={root}"]
+    command += [f"--nvidia-cdi-hook-path={root}/usr/bin/nvidia-cdi-hook", *flags]
+    return subprocess.run(command, capture_output=True, text=True)
