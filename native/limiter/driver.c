@@ -1,0 +1,87 @@
+// No locks here: constructors look up symbols while they hold the loader's lock, and one of ours could deadlock on it.
+#include "driver.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#define DLSYM_VERSION "GLIBC_2.2.5"
+#elif defined(__aarch64__)
+#define DLSYM_VERSION "GLIBC_2.17"
+#endif
+
+#define CUDA_HOOK(symbol, base, since) [ENTRY_##symbol] = {#symbol, LIBRARY_CUDA, symbol, #base, since},
+#define CUDA_CALL(symbol, ...) [ENTRY_##symbol] = {#symbol, LIBRARY_CUDA, NULL, NULL, 0},
+#define NVML_HOOK(symbol) [ENTRY_##symbol] = {#symbol, LIBRARY_NVML, symbol, NULL, 0},
+#define NVML_CALL(symbol) [ENTRY_##symbol] = {#symbol, LIBRARY_NVML, NULL, NULL, 0},
+const struct entry_info entries[ENTRY_COUNT] = {CUDA_HOOKS(CUDA_HOOK) CUDA_CALLS(CUDA_CALL) NVML_HOOKS(NVML_HOOK)
+                                                    NVML_CALLS(NVML_CALL)};
+
+static const char *const sonames[LIBRARY_COUNT] = {"libcuda.so.1", "libnvidia-ml.so.1"};
+
+// Never closed, which pins the driver: cudart unloads it, and our addresses would dangle.
+static void *_Atomic handles[LIBRARY_COUNT];
+static void *_Atomic exports[ENTRY_COUNT];
+static void *_Atomic resolved[ENTRY_COUNT];
+
+dlsym_function *libc_dlsym(void) {
+    static dlsym_function *_Atomic found;
+    if (!found)
+        found = (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", DLSYM_VERSION);
+    return found;
+}
+
+static void adopt(enum library library, void *handle) {
+    void *none = NULL;
+    if (handle && !atomic_compare_exchange_strong(&handles[library], &none, handle))
+        dlclose(handle);
+}
+
+static bool has_soname(const struct link_map *object, const char *soname) {
+    uintptr_t strings = 0, offset = 0;
+    for (const ElfW(Dyn) *tag = object->l_ld; tag->d_tag != DT_NULL; tag++) {
+        if (tag->d_tag == DT_STRTAB)
+            strings = tag->d_un.d_ptr;
+        if (tag->d_tag == DT_SONAME)
+            offset = tag->d_un.d_val;
+    }
+    // The loader relocates the dynamic section only where it is writable.
+    if (strings < object->l_addr)
+        strings += object->l_addr;
+    return offset && strcmp((const char *)(strings + offset), soname) == 0; // NOLINT(performance-no-int-to-ptr)
+}
+
+bool driver_recognise(enum library library, void *address) {
+    Dl_info info;
+    struct link_map *object;
+    if (!dladdr1(address, &info, (void **)&object, RTLD_DL_LINKMAP) || !has_soname(object, sonames[library]))
+        return false;
+    Lmid_t namespace;
+    if (!handles[library] && dlinfo(object, RTLD_DI_LMID, &namespace) == 0)
+        adopt(library, dlmopen(namespace, object->l_name, RTLD_LAZY | RTLD_NOLOAD));
+    return true;
+}
+
+void *driver_export(enum entry entry) {
+    if (exports[entry])
+        return exports[entry];
+    enum library library = entries[entry].library;
+    // Which copy of the driver to load is the program's choice, so we only ever take one that is there.
+    if (!handles[library])
+        adopt(library, dlopen(sonames[library], RTLD_LAZY | RTLD_NOLOAD));
+    if (handles[library])
+        exports[entry] = libc_dlsym()(handles[library], entries[entry].symbol);
+    dlerror(); // The program must not find our failed lookups there.
+    return exports[entry];
+}
+
+void *driver_target(enum entry entry) {
+    void *address = resolved[entry];
+    return address ? address : driver_export(entry);
+}
+
+void driver_set_target(enum entry entry, void *address) {
+    resolved[entry] = address;
+}

@@ -1,0 +1,46 @@
+// Finds the real driver in this process, and calls it.
+#ifndef GPUSLICE_DRIVER_H
+#define GPUSLICE_DRIVER_H
+
+#include "entries.h"
+
+#include <stdbool.h>
+
+#define ENTRY_NAME(symbol, ...) ENTRY_##symbol,
+enum entry { CUDA_HOOKS(ENTRY_NAME) CUDA_CALLS(ENTRY_NAME) NVML_HOOKS(ENTRY_NAME) NVML_CALLS(ENTRY_NAME) ENTRY_COUNT };
+
+enum library { LIBRARY_CUDA, LIBRARY_NVML, LIBRARY_COUNT };
+
+struct entry_info {
+    const char *symbol;
+    enum library library;
+    void *hook;       // NULL for what we only call.
+    const char *base; // NULL for what cuGetProcAddress should not hook.
+    int since;
+};
+
+extern const struct entry_info entries[ENTRY_COUNT];
+
+typedef void *dlsym_function(void *handle, const char *name);
+dlsym_function *libc_dlsym(void);
+
+// Whether the address lies in a copy of the library. The first copy that we meet becomes the one we forward to.
+bool driver_recognise(enum library library, void *address);
+
+// The driver's exported function, or NULL if the driver is not loaded or lacks it.
+void *driver_export(enum entry entry);
+
+// Where a hook forwards to: the export, unless cuGetProcAddress gave another address.
+void *driver_target(enum entry entry);
+void driver_set_target(enum entry entry, void *address);
+
+// These may take the loader's lock, so none of our own locks may be held around them.
+#define DRIVER_CALL(symbol, missing, ...)                                                                              \
+    ({                                                                                                                 \
+        __typeof__(&(symbol)) target = driver_target(ENTRY_##symbol);                                                  \
+        target ? target(__VA_ARGS__) : (missing);                                                                      \
+    })
+#define CUDA(symbol, ...) DRIVER_CALL(symbol, CUDA_ERROR_NO_DEVICE, __VA_ARGS__)
+#define NVML(symbol, ...) DRIVER_CALL(symbol, NVML_ERROR_LIBRARY_NOT_FOUND, __VA_ARGS__)
+
+#endif

@@ -1,0 +1,20 @@
+// The GPUs in the limits file. A `gpu` is an index into that file, on which all of a container's processes agree.
+#ifndef GPUSLICE_GPUS_H
+#define GPUSLICE_GPUS_H
+
+#include "driver_types.h"
+
+#include <stdbool.h>
+
+enum { GPU_UNLISTED = -1 };
+
+bool gpus_open(const char *limits_path);
+
+// Read afresh on each call, since the file may be updated in place. An unlisted GPU has a limit of zero.
+uint64_t gpu_limit_bytes(int gpu);
+
+CUresult gpu_of_device(CUdevice device, int *gpu);
+CUresult gpu_of_current_context(int *gpu);
+nvmlReturn_t gpu_of_nvml_device(nvmlDevice_t device, int *gpu);
+
+#endif

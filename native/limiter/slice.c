@@ -1,0 +1,61 @@
+// Starts the limiter in a process.
+#include "slice.h"
+
+#include "blocks.h"
+#include "driver.h"
+#include "file.h"
+#include "gpus.h"
+#include "ledger.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#ifndef GPUSLICE_FOLDER
+#define GPUSLICE_FOLDER "/gpuslice"
+#endif
+
+static enum slice_mode mode;
+
+static void before_fork(void) {
+    blocks_before_fork();
+    ledger_before_fork();
+}
+
+static void in_parent(void) {
+    ledger_after_fork(false);
+    blocks_after_fork(false);
+}
+
+static void in_child(void) {
+    ledger_after_fork(true);
+    blocks_after_fork(true);
+}
+
+static void start(void) {
+    const char *limits_path = GPUSLICE_FOLDER "/limits";
+    const char *ledger_path = GPUSLICE_FOLDER "/ledger";
+    // The environment is the workload's to change, so it counts only outside a container that we started.
+    if (access(limits_path, F_OK) != 0 && errno == ENOENT) {
+        limits_path = secure_getenv("GPUSLICE_LIMITS");
+        ledger_path = secure_getenv("GPUSLICE_LEDGER");
+        if (!limits_path)
+            return;
+    }
+    mode = SLICE_BROKEN;
+    if (!ledger_path)
+        file_reject("GPUSLICE_LEDGER", "it must be set along with GPUSLICE_LIMITS");
+    else if (gpus_open(limits_path) && ledger_open(ledger_path) && !pthread_atfork(before_fork, in_parent, in_child))
+        mode = SLICE_LIMITED;
+}
+
+enum slice_mode slice_mode(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+    return mode;
+}
+
+CUresult cuInit(unsigned flags) {
+    return slice_mode() == SLICE_BROKEN ? CUDA_ERROR_NOT_PERMITTED : CUDA(cuInit, flags);
+}
