@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 from typing import NamedTuple
 
 import msgspec
@@ -34,6 +35,29 @@ class NodeRoom(NamedTuple):
     rooms: tuple[Room, ...]
 
 
+class _Load:
+    """The running sums of one node's charges, so that a change costs the same however many pods are there."""
+
+    def __init__(self) -> None:
+        self.pods = 0
+        self.cpu_milli = 0
+        self.host_memory_mib = 0
+        self.shares: dict[str, Share] = {}
+        self.owners: Counter[str] = Counter()
+
+    def add(self, charge: Charge, times: int) -> None:
+        self.pods += times
+        self.cpu_milli += times * charge.cpu_milli
+        self.host_memory_mib += times * charge.host_memory_mib
+        for uuid, share in charge.shares.items():
+            self.shares[uuid] = self.shares.get(uuid, Share()).plus(share, times)
+            if self.shares[uuid] == Share():
+                del self.shares[uuid]
+        self.owners[charge.owner] += times
+        if not self.owners[charge.owner]:
+            del self.owners[charge.owner]
+
+
 class Ledger:
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
@@ -43,7 +67,7 @@ class Ledger:
         self.classes: dict[tuple[Room, ...], dict[HostRoom, set[str]]] = {}
         # Grows whenever a pod that did not fit might fit now.
         self.openings = 0
-        self._on_node: dict[str, dict[str, Charge]] = {}
+        self._loads: dict[str, _Load] = {}
         self._sizes: Counter[tuple[int, int]] = Counter()
 
     @property
@@ -72,43 +96,43 @@ class Ledger:
             return
         self.release(pod_uid)
         self.charges[pod_uid] = charge
-        self._on_node.setdefault(charge.node, {})[pod_uid] = charge
+        self._loads.setdefault(charge.node, _Load()).add(charge, 1)
         self._refresh(charge.node)
 
     def release(self, pod_uid: str) -> None:
         if charge := self.charges.pop(pod_uid, None):
-            del self._on_node[charge.node][pod_uid]
-            if not self._on_node[charge.node]:
-                del self._on_node[charge.node]
+            self._loads[charge.node].add(charge, -1)
+            if not self._loads[charge.node].pods:
+                del self._loads[charge.node]
             self._refresh(charge.node)
             self.openings += 1
 
     def pods_of(self, owner: str, node: str) -> int:
-        return sum(charge.owner == owner for charge in self._on_node.get(node, {}).values()) if owner else 0
+        return self._loads[node].owners[owner] if owner and node in self._loads else 0
 
     def held(self, node: str, without: Collection[str] = ()) -> dict[str, Share]:
         """How much of each of a node's GPUs is held, by UUID, if the pods named in `without` were gone."""
-        held: dict[str, Share] = {}
-        for pod_uid, charge in self._on_node.get(node, {}).items():
-            if pod_uid not in without:
-                for uuid, share in charge.shares.items():
-                    held[uuid] = held.get(uuid, Share()).plus(share)
-        return held
+        return dict(self._load_on(node, without).shares)
 
     def room_on(self, node: str, without: Collection[str] = ()) -> NodeRoom:
-        machine, held = self.machines[node], self.held(node, without)
-        charges = [charge for pod_uid, charge in self._on_node.get(node, {}).items() if pod_uid not in without]
-        host = HostRoom(
-            machine.cpu_milli - sum(charge.cpu_milli for charge in charges),
-            machine.host_memory_mib - sum(charge.host_memory_mib for charge in charges),
-        )
+        machine, load = self.machines[node], self._load_on(node, without)
+        host = HostRoom(machine.cpu_milli - load.cpu_milli, machine.host_memory_mib - load.host_memory_mib)
         cards = [
-            (Room(gpu.memory_mib, 100, gpu.memory_mib, gpu.model).less(held.get(gpu.uuid, Share())), gpu)
+            (Room(gpu.memory_mib, 100, gpu.memory_mib, gpu.model).less(load.shares.get(gpu.uuid, Share())), gpu)
             for gpu in machine.gpus
             if gpu.healthy and not machine.closed
         ]
         cards.sort(key=lambda card: (card[0], card[1].index))
         return NodeRoom(host, tuple(gpu for _, gpu in cards), tuple(room for room, _ in cards))
+
+    def _load_on(self, node: str, without: Collection[str]) -> _Load:
+        load = self._loads.get(node) or _Load()
+        gone = [self.charges[uid] for uid in set(without) if uid in self.charges and self.charges[uid].node == node]
+        if gone:
+            load = deepcopy(load)
+            for charge in gone:
+                load.add(charge, -1)
+        return load
 
     def _refresh(self, node: str) -> None:
         if old := self.free.pop(node, None):

@@ -32,9 +32,11 @@ def options(ledger: Ledger, request: Request, among: Set[str] | None = None) -> 
             continue
         for host, members in hosts.items():
             if among is None:
-                nodes = members if host.cpu_milli >= cpu_milli and host.memory_mib >= memory_mib else None
+                nodes: Set[str] | None = (
+                    members if host.cpu_milli >= cpu_milli and host.memory_mib >= memory_mib else None
+                )
             else:
-                nodes = members.intersection(among)
+                nodes = members & among
             if nodes:
                 for layout in fitting:
                     yield Option(nodes, host, rooms, layout)

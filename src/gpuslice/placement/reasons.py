@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from gpuslice.model.request import Need, Request
-from gpuslice.placement.fit import Room, allowed, share_of
+from gpuslice.placement.fit import Room, allowed, holding
 from gpuslice.placement.ledger import Ledger
 
 _Rooms = tuple[Room, ...]
@@ -28,29 +28,29 @@ def why_not(ledger: Ledger, request: Request, nodes: Iterable[str]) -> dict[str,
     failures: dict[Need | None, list[tuple[_Rooms, list[str]]]] = defaultdict(list)
     for rooms, members in classes.items():
         usable = tuple(room for room in rooms if allowed(room, request.models))
-        misfit = next((need for need in request.needs if _holding(need, usable) < need.gpus), None)
+        misfit = next((need for need in request.needs if holding(need, usable) < need.gpus), None)
         failures[misfit].append((usable, members))
     for misfit, group in failures.items():
         candidates = [usable for usable, _ in group]
         sentence = _alone(misfit, candidates) if misfit else _together(request.needs, candidates)
+        if request.models:
+            sentence += f" (counting only {' and '.join(sorted(request.models))} GPUs)"
         reasons.update((node, sentence) for _, members in group for node in members)
     return reasons
-
-
-def _holding(need: Need, rooms: _Rooms) -> int:
-    return sum(room.holds(share_of(need, room)) for room in rooms)
 
 
 def _alone(need: Need, nodes: Sequence[_Rooms]) -> str:
     wants = f"container {need.container} needs {describe(need)}"
     most_gpus = max(map(len, nodes))
+    if not most_gpus:
+        return f"{wants}, but the node has no usable GPU"
     if most_gpus < need.gpus:
         return f"{wants}, but no node has more than {_count(most_gpus, 'usable GPU')}"
     cards = [room for rooms in nodes for room in rooms]
     largest_mib = max(room.total_mib for room in cards)
     if need.memory_mib > largest_mib:
         return f"{wants}, but the largest GPU has {largest_mib} MiB in all"
-    most_holding = max(_holding(need, rooms) for rooms in nodes)
+    most_holding = max(holding(need, rooms) for rooms in nodes)
     if most_holding:
         return f"{wants}, but no node has more than {_count(most_holding, 'GPU')} with that much free"
     # Where some card has the memory, compute is what is short, so show the closest of those cards.
