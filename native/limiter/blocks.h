@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#define PAGE_BYTES ((uint64_t)2 << 20)
+#define PAGE_BYTES (2ULL * 1024 * 1024)
 
 // Who pays for an allocation, and what the ledger has granted for it in advance.
 struct reservation {

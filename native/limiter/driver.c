@@ -12,10 +12,10 @@
 #define DLSYM_VERSION "GLIBC_2.17"
 #endif
 
-#define CUDA_HOOK(symbol, base, since) [ENTRY_##symbol] = {#symbol, LIBRARY_CUDA, symbol, #base, since},
-#define CUDA_CALL(symbol, ...) [ENTRY_##symbol] = {#symbol, LIBRARY_CUDA, NULL, NULL, 0},
-#define NVML_HOOK(symbol) [ENTRY_##symbol] = {#symbol, LIBRARY_NVML, symbol, NULL, 0},
-#define NVML_CALL(symbol) [ENTRY_##symbol] = {#symbol, LIBRARY_NVML, NULL, NULL, 0},
+#define CUDA_HOOK(symbol, base, since) [ENTRY_##symbol] = {#symbol, symbol, #base, since, LIBRARY_CUDA},
+#define CUDA_CALL(symbol, ...) [ENTRY_##symbol] = {#symbol, NULL, NULL, 0, LIBRARY_CUDA},
+#define NVML_HOOK(symbol) [ENTRY_##symbol] = {#symbol, symbol, NULL, 0, LIBRARY_NVML},
+#define NVML_CALL(symbol) [ENTRY_##symbol] = {#symbol, NULL, NULL, 0, LIBRARY_NVML},
 const struct entry_info entries[ENTRY_COUNT] = {CUDA_HOOKS(CUDA_HOOK) CUDA_CALLS(CUDA_CALL) NVML_HOOKS(NVML_HOOK)
                                                     NVML_CALLS(NVML_CALL)};
 

@@ -13,10 +13,10 @@ enum library { LIBRARY_CUDA, LIBRARY_NVML, LIBRARY_COUNT };
 
 struct entry_info {
     const char *symbol;
-    enum library library;
     void *hook;       // NULL for what we only call.
     const char *base; // NULL for what cuGetProcAddress should not hook.
     int since;
+    enum library library;
 };
 
 extern const struct entry_info entries[ENTRY_COUNT];

@@ -26,7 +26,7 @@ static const char *fault(int descriptor, const char *magic, size_t bytes) {
 }
 
 void *file_map(const char *path, const char *magic, size_t bytes, bool writable) {
-    int descriptor = open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK);
+    int descriptor = open(path, writable ? O_RDWR | O_CLOEXEC : O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) {
         file_reject(path, strerror(errno));
         return NULL;

@@ -138,7 +138,7 @@ static enum outcome try_reserve(int gpu, uint64_t bytes) {
 bool ledger_reserve(int gpu, uint64_t bytes) {
     if (gpu == GPU_UNLISTED)
         return false;
-    for (int attempt = 1;; attempt++) {
+    for (unsigned attempt = 1;; attempt++) {
         pthread_mutex_lock(&lock);
         enum outcome outcome = try_reserve(gpu, bytes);
         if (outcome == OTHERS_IN_THE_WAY)
