@@ -11,7 +11,7 @@ from gpuslice.model.request import Need
 MAX_LAYOUTS = 16
 # Fitting several containers is bin packing, and it runs on the extender's event loop. A step is one look at one card.
 # Past this many on one node, the pod counts as not fitting there. `./dev bench simulate` times the worst case.
-MAX_STEPS = 80_000
+MAX_STEPS = 50_000
 # With one layout in hand the rest are a luxury, so the search stops sooner.
 ENOUGH_STEPS = 2_000
 
