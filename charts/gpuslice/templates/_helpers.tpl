@@ -1,0 +1,79 @@
+{{- define "gpuslice.selector" -}}
+app.kubernetes.io/name: gpuslice
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "gpuslice.image" -}}
+{{- $repository := required "set image.repository to the gpuslice image that you built: see docs/install.md" .Values.image.repository -}}
+image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{- define "gpuslice.simulatedRoot" -}}
+/var/lib/gpuslice/simulated-driver
+{{- end }}
+
+{{- define "gpuslice.ports" -}}
+extenderPort: 8470
+healthPort: 8471
+webhookPort: 8443
+{{- end }}
+
+{{- define "gpuslice.locked" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "gpuslice.settings" -}}
+version: 1
+namespace: {{ .Release.Namespace | quote }}
+scheduler:
+  policy: {{ .Values.scheduler.policy | quote }}
+  address: ""
+  {{- include "gpuslice.ports" . | nindent 2 }}
+agent:
+  driverRoot: {{ ternary (include "gpuslice.simulatedRoot" .) .Values.agent.driverRoot .Values.simulated.enabled | quote }}
+  toolkitDir: {{ ternary "" .Values.agent.toolkitDir .Values.simulated.enabled | quote }}
+{{- end }}
+
+{{- define "gpuslice.kubeScheduler" -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+clientConnection:
+  qps: {{ .Values.scheduler.kubeScheduler.qps }}
+  burst: {{ .Values.scheduler.kubeScheduler.qps }}
+leaderElection:
+  leaderElect: true
+  resourceName: gpuslice
+  resourceNamespace: {{ .Release.Namespace | quote }}
+# The extender must see every node, or it packs a sample.
+percentageOfNodesToScore: 100
+# A waiting pod starts within this long of room appearing.
+podMaxBackoffSeconds: 3
+profiles:
+  - schedulerName: gpuslice
+    plugins:
+      # These would pull against the extender's packing.
+      preScore:
+        disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
+      score:
+        disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}, {name: ImageLocality}]
+    pluginConfig:
+      - name: NodeResourcesFit
+        args:
+          ignoredResources: [gpuslice.io/memory, gpuslice.io/compute, gpuslice.io/percent, gpuslice.io/gpu]
+      - name: PodTopologySpread
+        args: {defaultingType: List, defaultConstraints: []}
+extenders:
+  - urlPrefix: http://127.0.0.1:{{ (include "gpuslice.ports" . | fromYaml).extenderPort }}
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    preemptVerb: preempt
+    bindVerb: bind
+    # Worth 100 points at most, so that a pod's own preferences, worth 200, come first.
+    weight: 1
+    nodeCacheCapable: true
+    httpTimeout: 30s
+{{- end }}

@@ -1,0 +1,78 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpuslice-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "gpuslice.selector" "agent" | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "gpuslice.selector" "agent" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "gpuslice.selector" "agent" | nindent 8 }}
+      annotations:
+        kubectl.kubernetes.io/default-container: agent
+        checksum/config: {{ (include "gpuslice.settings" . | fromYaml).agent | toJson | sha256sum }}
+    spec:
+      serviceAccountName: gpuslice-agent
+      priorityClassName: system-node-critical
+      nodeSelector: {{ merge (dict "gpuslice.io/node" "true") .Values.agent.nodeSelector | toJson }}
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      # The GPU Operator changes this label while it replaces the driver. The agent then leaves, and on its return
+      # reads the new driver's files.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: nvidia.com/gpu.deploy.client, operator: DoesNotExist}]
+              - matchExpressions: [{key: nvidia.com/gpu.deploy.client, operator: In, values: ["true"]}]
+      {{- if .Values.simulated.enabled }}
+      initContainers:
+        - name: simulated-driver
+          {{- include "gpuslice.image" . | nindent 10 }}
+          command:
+            - sh
+            - -c
+            - |
+              case "$NODE_NAME" in
+              {{- range $node, $gpus := .Values.simulated.nodes }}
+                {{ squote $node }}) GPUS={{ squote $gpus }} ;;
+              {{- end }}
+              esac
+              exec python -m gpuslice.sandbox.simdriver {{ include "gpuslice.simulatedRoot" . }} "$NODE_NAME" "$GPUS"
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: GPUS, value: {{ quote .Values.simulated.gpus }}}
+          securityContext: {privileged: true, readOnlyRootFilesystem: true, runAsUser: 0}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/gpuslice}
+      {{- end }}
+      containers:
+        - name: agent
+          {{- include "gpuslice.image" . | nindent 10 }}
+          command: [python, -m, gpuslice.agent, /etc/gpuslice/settings.json]
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          resources: {{ toJson .Values.agent.resources }}
+          # NVML needs the node's devices, and nvidia-ctk runs in the node's root.
+          securityContext: {privileged: true, readOnlyRootFilesystem: true, runAsUser: 0}
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpuslice, readOnly: true}
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: state, mountPath: /var/lib/gpuslice}
+            {{- if .Values.simulated.enabled }}
+            - {name: state, mountPath: /host/var/lib/gpuslice}
+            {{- end }}
+            - {name: runtime, mountPath: /run/gpuslice}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pods, mountPath: /var/lib/kubelet/pods, readOnly: true, mountPropagation: HostToContainer}
+      volumes:
+        - {name: config, configMap: {name: gpuslice}}
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
+        - {name: runtime, hostPath: {path: /run/gpuslice, type: DirectoryOrCreate}}
+        - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
+        # Kubelet keeps this one here whatever its root folder is.
+        - {name: plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
+        - {name: pods, hostPath: {path: {{ printf "%s/pods" .Values.agent.kubeletDir | quote }}, type: Directory}}

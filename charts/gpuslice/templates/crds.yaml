@@ -1,0 +1,87 @@
+# These are templates, and not in crds/, because Helm never upgrades that folder.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpunodes.gpuslice.io
+spec:
+  group: gpuslice.io
+  scope: Cluster
+  names: {kind: GpuNode, singular: gpunode, plural: gpunodes}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Model, type: string, jsonPath: ".status.gpus[0].model"}
+        - {name: Driver, type: string, jsonPath: .status.driverVersion}
+        - {name: Problem, type: string, jsonPath: .status.problem}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: The GPUs of the node of the same name, as its gpuslice agent reports them.
+          properties:
+            status:
+              type: object
+              properties:
+                driverVersion: {type: string}
+                problem: {type: string, description: Why the node takes no GPU pods. Empty if it does.}
+                skipped:
+                  type: array
+                  description: Why each card that is not listed cannot be shared.
+                  items: {type: string}
+                gpus:
+                  type: array
+                  maxItems: 64
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [uuid]
+                  items:
+                    type: object
+                    required: [uuid, index, model, memoryMiB, healthy]
+                    properties:
+                      uuid: {type: string}
+                      index: {type: integer}
+                      model: {type: string}
+                      memoryMiB: {type: integer, minimum: 1, description: What can be sold.}
+                      healthy: {type: boolean}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpupods.gpuslice.io
+spec:
+  group: gpuslice.io
+  scope: Namespaced
+  names: {kind: GpuPod, singular: gpupod, plural: gpupods}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Node, type: string, jsonPath: .status.node}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: The GPUs that the node's agent holds for each container of the pod of the same name.
+          properties:
+            status:
+              type: object
+              properties:
+                node: {type: string}
+                containers:
+                  type: array
+                  items:
+                    type: object
+                    required: [name, gpus]
+                    properties:
+                      name: {type: string}
+                      gpus:
+                        type: array
+                        items:
+                          type: object
+                          required: [uuid, memoryMiB, compute]
+                          properties:
+                            uuid: {type: string}
+                            memoryMiB: {type: integer}
+                            compute: {type: integer}

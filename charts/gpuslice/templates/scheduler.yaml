@@ -1,0 +1,67 @@
+{{- $ports := include "gpuslice.ports" . | fromYaml }}
+{{- $stock := .Values.scheduler.kubeScheduler }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gpuslice-scheduler
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "gpuslice.selector" "scheduler" | nindent 4 }}
+spec:
+  replicas: {{ .Values.scheduler.replicas }}
+  selector:
+    matchLabels: {{- include "gpuslice.selector" "scheduler" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "gpuslice.selector" "scheduler" | nindent 8 }}
+      annotations:
+        kubectl.kubernetes.io/default-container: extender
+        checksum/config: {{ include (print $.Template.BasePath "/config.yaml") . | sha256sum }}
+    spec:
+      serviceAccountName: gpuslice-scheduler
+      priorityClassName: system-cluster-critical
+      nodeSelector: {{ toJson .Values.scheduler.nodeSelector }}
+      tolerations: {{ toJson .Values.scheduler.tolerations }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: kube-scheduler
+          image: {{ $stock.repository }}:{{ $stock.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          command: [kube-scheduler, --config=/etc/gpuslice/kube-scheduler.json, --secure-port=0]
+          resources: {{ toJson .Values.scheduler.resources }}
+          securityContext: {{- include "gpuslice.locked" . | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpuslice, readOnly: true}
+        - name: extender
+          {{- include "gpuslice.image" . | nindent 10 }}
+          command: [python, -m, gpuslice.scheduler, /etc/gpuslice/settings.json]
+          readinessProbe:
+            httpGet: {path: /readyz, port: {{ $ports.healthPort }}}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.scheduler.resources }}
+          securityContext: {{- include "gpuslice.locked" . | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpuslice, readOnly: true}
+        - name: webhook
+          {{- include "gpuslice.image" . | nindent 10 }}
+          command: [python, -m, gpuslice.admission, /etc/gpuslice/settings.json]
+          readinessProbe:
+            httpGet: {path: /readyz, port: {{ $ports.webhookPort }}, scheme: HTTPS}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          # Keeps answering until the API server has stopped sending to this replica.
+          lifecycle:
+            preStop: {sleep: {seconds: 2}}
+          resources: {{ toJson .Values.scheduler.resources }}
+          securityContext: {{- include "gpuslice.locked" . | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpuslice, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: config, configMap: {name: gpuslice}}
+        - {name: tmp, emptyDir: {medium: Memory}}

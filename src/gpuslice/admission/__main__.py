@@ -1,0 +1,26 @@
+"""`python -m gpuslice.admission SETTINGS`."""
+
+import asyncio
+
+import structlog
+
+from gpuslice import daemon
+from gpuslice.admission import webhook
+from gpuslice.admission.trust import Trust, shared_certificate
+from gpuslice.kube.client import Client
+from gpuslice.model.config import Config
+
+
+async def main(config: Config, client: Client) -> None:
+    certificate, tls = await shared_certificate(client, config.namespace)
+    trust = Trust(client, certificate)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(trust.mirror.follow(client))
+        keeping = tasks.create_task(trust.keep())
+        await trust.established.wait()
+        async with daemon.serving(webhook.routes(), config.scheduler.address, config.scheduler.webhook_port, tls):
+            structlog.get_logger().info("webhook serving")
+            await keeping
+
+
+daemon.run(main)

@@ -1,0 +1,53 @@
+"""Finds out which containers kubelet is asking about, from its checkpoint. The only place that knows that format."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
+from google.protobuf.message import DecodeError
+
+from gpuslice.agent.deviceplugin import api_pb2
+from gpuslice.agent.errors import CannotStart, NotYet
+from gpuslice.model import names
+
+FILE_NAME = "kubelet_internal_checkpoint"
+
+
+class Holder(NamedTuple):
+    pod_uid: str
+    container: str
+    cdi_device: str  # As we answered Allocate for this container.
+
+
+class _Entry(msgspec.Struct, rename="pascal"):
+    pod_uid: str = msgspec.field(name="PodUID")
+    container_name: str
+    resource_name: str
+    device_ids: dict[str, list[str]] = msgspec.field(name="DeviceIDs")  # By NUMA node.
+    alloc_resp: bytes
+
+
+class _Data(msgspec.Struct, rename="pascal"):
+    pod_device_entries: list[_Entry] | None
+
+
+class _Checkpoint(msgspec.Struct, rename="pascal"):
+    data: _Data
+
+
+def holders(checkpoint: bytes, slots: Collection[str]) -> list[Holder]:
+    """The containers that hold these slots. They are of one pod, in which an init container's slot is used again."""
+    try:
+        found = [
+            Holder(entry.pod_uid, entry.container_name, device.name)
+            for entry in msgspec.json.decode(checkpoint, type=_Checkpoint).data.pod_device_entries or ()
+            if entry.resource_name == names.SLOT
+            and {slot for ids in entry.device_ids.values() for slot in ids} == set(slots)
+            for device in api_pb2.ContainerAnswer.FromString(entry.alloc_resp).cdi_devices
+        ]
+    except (msgspec.DecodeError, DecodeError) as error:
+        raise CannotStart(f"this kubelet's device checkpoint is not understood: {error}") from error
+    pods = {holder.pod_uid for holder in found}
+    if len(pods) != 1:
+        raise NotYet(f"kubelet's device checkpoint gives {', '.join(slots)} to {len(pods)} pods, and not to one")
+    return found

@@ -1,0 +1,9 @@
+"""Why a container may not start."""
+
+
+class CannotStart(Exception):
+    """Kubelet shows the message in the pod's events, and tries again."""
+
+
+class NotYet(CannotStart):
+    """It may pass as soon as our watch has caught up with the API server."""

@@ -1,0 +1,137 @@
+"""The agent's loops, which join kubelet, the driver and the API server."""
+
+import asyncio
+from pathlib import Path
+from typing import NoReturn
+
+import structlog
+
+from gpuslice import bundle
+from gpuslice.agent.cdi import SpecFolder
+from gpuslice.agent.claims import Claim, Claims, claim_for
+from gpuslice.agent.deviceplugin.server import DevicePlugin
+from gpuslice.agent.driver import DriverProblem, probe
+from gpuslice.agent.errors import NotYet
+from gpuslice.agent.limits import Limits
+from gpuslice.agent.readiness import node_problem, slot_count
+from gpuslice.agent.reporter import Reporter
+from gpuslice.agent.slices import Slices
+from gpuslice.kube.client import Client
+from gpuslice.kube.errors import ApiError
+from gpuslice.kube.kinds import NODE, POD, GpuNodeStatus, Node
+from gpuslice.kube.mirror import Mirror
+from gpuslice.model.config import Config
+
+log = structlog.get_logger()
+
+# Where the chart mounts the node's folders.
+_HOST = Path("/host")
+_STATE = Path("/var/lib/gpuslice")
+_RUNTIME = Path("/run/gpuslice")
+_CDI = Path("/var/run/cdi")
+_PLUGINS = Path("/var/lib/kubelet/device-plugins")
+_KUBELET_PODS = Path("/var/lib/kubelet/pods")
+
+_TICK_SECONDS = 0.5
+_PROBE_AGAIN_SECONDS = 15
+
+
+class Agent:
+    def __init__(self, config: Config, client: Client, node_name: str) -> None:
+        self._config = config
+        self._client = client
+        self._name = node_name
+        self._claims = Claims(_STATE / "claims")
+        self._slices = Slices(self._claims, Limits(bundle.LIMITER, _STATE / "lib", _RUNTIME / "pods"))
+        self._specs = SpecFolder(_CDI)
+        self._disk = asyncio.Lock()
+        self._plugin = DevicePlugin(_PLUGINS, self._start)
+        self._reporter = Reporter(client, config.namespace)
+        self._nodes = Mirror(NODE, params={"fieldSelector": f"metadata.name={node_name}"})
+        self._pods = Mirror(POD, params={"fieldSelector": f"spec.nodeName={node_name}"})
+        self._driver_problem = ""
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._nodes.follow(self._client))
+                tasks.create_task(self._pods.follow(self._client))
+                # Kubelet must get the same slots as before from our first answer, so find them out first.
+                await self._probe()
+                await self._nodes.listed.wait()
+                await self._pods.listed.wait()
+                self._offer()
+                for loop in (self._plugin.run, self._keep_probing, self._keep_releasing, self._keep_reporting):
+                    tasks.create_task(loop())
+        finally:
+            try:
+                await self._reporter.resign(self._name)
+            except ApiError as error:
+                log.warning("cannot give up the lease", error=str(error))
+
+    async def _start(self, pod_uid: str, container: str, cdi_device: str) -> None:
+        async with self._disk:
+            pod, claim = self._pods.items.get(pod_uid), self._claims.by_uid.get(pod_uid)
+            if claim is None:
+                if pod is None:
+                    raise NotYet(f"the API server shows no pod with UID {pod_uid} on this node")
+                claim = claim_for(pod)
+            await asyncio.to_thread(self._prepare, pod_uid, container, claim, cdi_device)
+        log.info("container prepared", pod=f"{claim.namespace}/{claim.name}", container=container)
+
+    def _prepare(self, pod_uid: str, container: str, claim: Claim, cdi_device: str) -> None:
+        edits = self._slices.prepare(pod_uid, container, claim)
+        assert self._slices.driver  # Or prepare would have refused.
+        self._specs.write(pod_uid, cdi_device, self._slices.driver.spec.cdi_version, edits)
+
+    async def _probe(self) -> None:
+        try:
+            driver = self._slices.driver = await probe(_HOST, self._config.agent)
+            self._driver_problem = ""
+            log.info("driver found", version=driver.version, gpus=len(driver.gpus), skipped=len(driver.skipped))
+        except DriverProblem as problem:
+            self._driver_problem = str(problem)
+            log.warning("no driver", problem=self._driver_problem)
+
+    async def _keep_probing(self) -> None:
+        """The GPU Operator may still be installing the driver."""
+        while self._slices.driver is None:
+            await asyncio.sleep(_PROBE_AGAIN_SECONDS)
+            await self._probe()
+
+    async def _keep_releasing(self) -> NoReturn:
+        while True:
+            for pod_uid in self._claims.by_uid.keys() | self._claims.unreadable:
+                pod = self._pods.items.get(pod_uid)
+                try:
+                    # Kubelet calls a pod finished only once its containers have stopped. A force-deleted pod is gone
+                    # from the API server but may still run, until kubelet removes its folder.
+                    if pod.finished if pod else not await asyncio.to_thread((_KUBELET_PODS / pod_uid).exists):
+                        async with self._disk:
+                            await asyncio.to_thread(self._specs.remove, pod_uid)
+                            await asyncio.to_thread(self._slices.release, pod_uid)
+                except OSError as error:
+                    log.warning("cannot release a claim", pod_uid=pod_uid, error=str(error))
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def _keep_reporting(self) -> NoReturn:
+        while True:
+            try:
+                if report := self._offer():
+                    await self._reporter.report_node(*report)
+                await self._reporter.report_pods(dict(self._pods.items), self._claims.by_uid)
+            except ApiError as error:
+                log.warning("cannot report", error=str(error))
+                await asyncio.sleep(1)
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _offer(self) -> tuple[Node, GpuNodeStatus] | None:
+        """Offer kubelet slots if the node is fit for it, and return what to report."""
+        node, driver = next(iter(self._nodes.items.values()), None), self._slices.driver
+        if node is None:
+            return None
+        problem = self._driver_problem or node_problem(node, self._pods.items.values())
+        self._plugin.offer(0 if problem else slot_count(node))
+        if driver is None:
+            return node, GpuNodeStatus(problem=problem)
+        return node, GpuNodeStatus(driver.gpus, driver.version, driver.skipped, problem)

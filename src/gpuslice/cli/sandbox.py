@@ -1,0 +1,87 @@
+"""`gpuslice sandbox`. Each command imports what it needs, so that `exec` starts quickly."""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from gpuslice.cli.output import console, fail
+from gpuslice.sandbox.errors import SandboxError
+from gpuslice.sandbox.plan import chosen_folder, make_plan
+
+app = App(
+    name="sandbox",
+    help="A real Kubernetes cluster with simulated GPUs, on this machine. GPUSLICE_SANDBOX names its state folder.",
+)
+
+_Repeated = Annotated[list[str] | None, Parameter(negative=(), json_list=False)]
+
+
+@contextlib.contextmanager
+def _reported() -> Iterator[None]:
+    if sys.platform != "linux":
+        fail("the sandbox needs Linux; run it in a virtual machine")
+    try:
+        yield
+    except (SandboxError, OSError) as error:
+        fail(str(error))
+
+
+@app.command(sort_key=0)
+def up(*, node: _Repeated = None, hollow: _Repeated = None, set_: _Repeated = None) -> None:
+    """Start the cluster and install gpuslice in it. With no options it has one node with 2xT4.
+
+    Parameters
+    ----------
+    node
+        COUNTxMODEL[@MiB]: a node with a real kubelet, such as 2xT4. Repeat it for more.
+    hollow
+        N:COUNTxMODEL: N nodes that have no kubelet, such as 1000:8xA100-80GB.
+    set_
+        NAME=VALUE: a value of the chart.
+    """
+    with _reported():
+        from gpuslice.sandbox import lifecycle
+        from gpuslice.sandbox.progress import Steps
+
+        steps, obstacle = Steps(console(stderr=True)), lifecycle.why_no_real_nodes()
+        plan = make_plan(node or [], hollow or [], set_ or [], root=not obstacle)
+        if obstacle:
+            steps.say(f"Hollow nodes only, because {obstacle}: pods are placed, but no container runs.")
+        for stop in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(stop, signal.default_int_handler)
+        lifecycle.up(chosen_folder(), plan, steps)
+        steps.say("The sandbox is up. Its GPUs are simulated. Try: gpuslice sandbox exec -- gpuslice status")
+
+
+@app.command(name="exec", sort_key=1)
+def exec_(*command: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
+    """Run any command with kubectl, helm, gpuslice and KUBECONFIG ready: exec -- kubectl get pods."""
+    if not command:
+        fail("name a command, such as: gpuslice sandbox exec -- kubectl get pods")
+    with _reported():
+        from gpuslice.sandbox.running import inside
+
+        line, env = inside(chosen_folder(), list(command))
+        if not shutil.which(command[0], path=env["PATH"]):
+            print(f"gpuslice: {command[0]}: command not found", file=sys.stderr)
+            sys.exit(127)
+        # Python ignores these, and the command would inherit that.
+        for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored, signal.SIG_DFL)
+        os.execvpe(line[0], line, env)
+
+
+@app.command(sort_key=2)
+def down() -> None:
+    """Stop the cluster and remove all of it. Only the cache of fetched programs stays."""
+    with _reported():
+        from gpuslice.sandbox import lifecycle
+
+        found = lifecycle.down(chosen_folder())
+    console(stderr=True).print("The sandbox is down." if found else "No sandbox was up.")

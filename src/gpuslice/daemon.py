@@ -1,0 +1,65 @@
+"""What our long-running programs have in common: settings, logs, signals and an HTTP server."""
+
+import asyncio
+import contextlib
+import signal
+import ssl
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from pathlib import Path
+
+import msgspec
+import structlog
+import uvloop
+from aiohttp import web
+
+from gpuslice.kube.client import Client
+from gpuslice.model.config import Config
+
+# The API server takes objects of up to 3 MiB. An admission review, or a pod with 5,000 node names, adds to that.
+MAX_BODY_BYTES = 8 << 20
+
+
+def run(main: Callable[[Config, Client], Awaitable[object]]) -> None:
+    """Run a program until SIGTERM, with the settings in the file that is its one argument."""
+    try:
+        config = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Config)
+    except (IndexError, OSError, msgspec.DecodeError) as error:
+        sys.exit(f"cannot read the settings file that the first argument names: {error}")
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.LogfmtRenderer(key_order=["timestamp", "level", "event"]),
+        ]
+    )
+
+    async def until_signalled() -> None:
+        async with Client() as client:
+            program = asyncio.ensure_future(main(config, client))
+            for stop in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(stop, program.cancel)
+            with contextlib.suppress(asyncio.CancelledError):
+                await program
+
+    uvloop.run(until_signalled())
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    routes: Iterable[web.RouteDef], address: str, port: int, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    """An empty address means all of them."""
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    app.add_routes(routes)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, address or None, port, ssl_context=tls).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def json_reply(body: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")

@@ -1,0 +1,59 @@
+"""Where the API server is and who we are to it: from a pod's service account, or else as kubectl finds out."""
+
+import asyncio
+import os
+import ssl
+from pathlib import Path
+from typing import NamedTuple
+
+from yarl import URL
+
+from gpuslice.kube.errors import ApiError
+
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class Credentials(NamedTuple):
+    server: str
+    tls: ssl.SSLContext
+    authorization: str  # The header's value; empty with a client certificate.
+    server_name: str | None = None
+
+
+async def load_credentials(kubeconfig: Path | None, context: str | None) -> Credentials:
+    """Read them afresh, since tokens rotate."""
+    if kubeconfig or context or os.environ.get("KUBECONFIG") or "KUBERNETES_SERVICE_HOST" not in os.environ:
+        return await _from_kubeconfig(kubeconfig, context)
+    return await asyncio.to_thread(_from_service_account)
+
+
+def _from_service_account() -> Credentials:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
+    try:
+        return Credentials(
+            server=str(URL.build(scheme="https", host=host, port=port)),
+            tls=ssl.create_default_context(cafile=_ACCOUNT / "ca.crt"),
+            authorization=f"Bearer {(_ACCOUNT / 'token').read_text().strip()}",
+        )
+    except OSError as error:
+        raise ApiError(f"cannot read this pod's service account: {error}") from error
+
+
+async def _from_kubeconfig(path: Path | None, context: str | None) -> Credentials:
+    # Slow to import, and absent from our image.
+    from kubernetes_asyncio import client, config
+
+    found = client.Configuration()
+    try:
+        await config.load_kube_config(str(path) if path else None, context, found)
+        tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
+        if found.cert_file:
+            tls.load_cert_chain(found.cert_file, found.key_file)
+    except Exception as error:  # The loader lets through whatever YAML, files and exec plugins raise.
+        reason = " ".join(str(error).split())
+        raise ApiError(f"cannot use the kubeconfig ({reason}); set KUBECONFIG or pass --kubeconfig") from error
+    # Python 3.13 insists on certificate extensions that kubectl does not, and that many clusters' authorities lack.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if not found.verify_ssl:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    return Credentials(found.host.rstrip("/"), tls, found.api_key.get("BearerToken", ""), found.tls_server_name)

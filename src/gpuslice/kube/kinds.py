@@ -1,0 +1,87 @@
+"""The kinds of object that we read and write, with the fields that we use."""
+
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from gpuslice.model import names
+from gpuslice.model.inventory import Gpu
+from gpuslice.model.pod import ApiObject, ApiStruct, Pod
+
+T = TypeVar("T", bound=ApiObject)
+
+
+class Taint(ApiStruct, frozen=True):
+    effect: str = ""
+
+
+class NodeSpec(ApiStruct, frozen=True):
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeInfo(ApiStruct, frozen=True):
+    container_runtime_version: str = ""
+
+
+class NodeStatus(ApiStruct, frozen=True):
+    capacity: dict[str, str] = {}
+    allocatable: dict[str, str] = {}
+    node_info: NodeInfo = NodeInfo()
+
+
+class Node(ApiObject, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class LeaseSpec(ApiStruct, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    renew_time: datetime | None = None
+
+
+class Lease(ApiObject, frozen=True):
+    spec: LeaseSpec = LeaseSpec()
+
+    @property
+    def expires(self) -> float:
+        return self.spec.renew_time.timestamp() + self.spec.lease_duration_seconds if self.spec.renew_time else 0
+
+
+class GpuNodeStatus(ApiStruct, frozen=True, omit_defaults=False):
+    gpus: tuple[Gpu, ...] = ()
+    driver_version: str = ""
+    skipped: tuple[str, ...] = ()  # Why each card that is missing from `gpus` cannot be shared.
+    problem: str = ""  # Why the agent offers nothing.
+
+
+class GpuNode(ApiObject, frozen=True):
+    status: GpuNodeStatus = GpuNodeStatus()
+
+
+class Secret(ApiObject, frozen=True):
+    data: dict[str, bytes] = {}
+
+
+class ConfigMap(ApiObject, frozen=True):
+    data: dict[str, str] = {}
+
+
+class Kind(Generic[T]):
+    def __init__(self, api_version: str, name: str, struct: type[T]) -> None:
+        self.api_version = api_version
+        self.name = name
+        self.struct = struct
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        root = "/apis" if "/" in self.api_version else "/api"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{root}/{self.api_version}{scope}/{self.name.lower()}s/{name}".removesuffix("/")
+
+
+POD = Kind("v1", "Pod", Pod)
+NODE = Kind("v1", "Node", Node)
+SECRET = Kind("v1", "Secret", Secret)
+CONFIG_MAP = Kind("v1", "ConfigMap", ConfigMap)
+LEASE = Kind("coordination.k8s.io/v1", "Lease", Lease)
+GPU_NODE = Kind(f"{names.GROUP}/v1", "GpuNode", GpuNode)
+GPU_POD = Kind(f"{names.GROUP}/v1", "GpuPod", ApiObject)

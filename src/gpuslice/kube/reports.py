@@ -1,0 +1,29 @@
+"""Writes what a node says of itself: its GpuNode, and the Lease that shows its agent is alive."""
+
+from datetime import UTC, datetime
+
+from gpuslice.kube.client import Client
+from gpuslice.kube.kinds import GPU_NODE, LEASE, GpuNodeStatus, Node
+from gpuslice.model import names
+
+
+def owned_by(kind: str, name: str, uid: str) -> dict[str, object]:
+    return {"ownerReferences": [{"apiVersion": "v1", "kind": kind, "name": name, "uid": uid}]}
+
+
+async def report_gpus(client: Client, node: Node, status: GpuNodeStatus) -> None:
+    name = node.metadata.name
+    await client.apply(GPU_NODE, {"name": name, **owned_by("Node", name, node.metadata.uid)}, status=status)
+
+
+async def renew_lease(client: Client, namespace: str, node: Node, seconds: int) -> None:
+    name = node.metadata.name
+    metadata = {
+        "name": names.agent_lease(name),
+        "namespace": namespace,
+        "labels": {names.AGENT_LEASE_LABEL: "true"},
+        **owned_by("Node", name, node.metadata.uid),
+    }
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    spec = {"holderIdentity": name, "leaseDurationSeconds": seconds, "renewTime": now}
+    await client.apply(LEASE, metadata, spec=spec)

@@ -1,0 +1,29 @@
+"""The settings of our programs. The chart renders them into one file, from the values of the same names."""
+
+from typing import Literal
+
+import msgspec
+
+
+class _Settings(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class SchedulerConfig(_Settings, frozen=True):
+    policy: str
+    address: str  # Of the webhook and the health check. The extender is on loopback whatever this says.
+    extender_port: int
+    health_port: int
+    webhook_port: int
+
+
+class AgentConfig(_Settings, frozen=True):
+    driver_root: str
+    toolkit_dir: str  # Empty means the usual places.
+
+
+class Config(_Settings, frozen=True):
+    version: Literal[1]
+    namespace: str
+    scheduler: SchedulerConfig
+    agent: AgentConfig

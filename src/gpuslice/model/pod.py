@@ -1,0 +1,144 @@
+"""The parts of a Kubernetes pod that we read. Decoding skips everything else."""
+
+import msgspec
+
+from gpuslice.model.request import Role
+
+
+class ApiStruct(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
+    """A JSON object of the Kubernetes API."""
+
+
+class Owner(ApiStruct, frozen=True):
+    uid: str
+    controller: bool = False
+
+
+class Meta(ApiStruct, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
+
+
+class ApiObject(ApiStruct, frozen=True):
+    metadata: Meta
+
+
+class Resources(ApiStruct, frozen=True):
+    limits: dict[str, str] = {}
+    requests: dict[str, str] = {}
+
+
+class SecurityContext(ApiStruct, frozen=True):
+    privileged: bool = False
+
+
+class Container(ApiStruct, frozen=True):
+    name: str
+    resources: Resources = Resources()
+    restart_policy: str = ""
+    security_context: SecurityContext = SecurityContext()
+
+
+class Toleration(ApiStruct, frozen=True):
+    key: str = ""
+    operator: str = ""
+    effect: str = ""
+
+
+class NodeTerm(ApiStruct, frozen=True):
+    match_fields: tuple[ApiStruct, ...] = ()
+
+
+class NodeSelector(ApiStruct, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] = ()
+
+
+class Preferences(ApiStruct, frozen=True):
+    preferred: tuple[ApiStruct, ...] = msgspec.field(default=(), name="preferredDuringSchedulingIgnoredDuringExecution")
+
+
+class NodeAffinity(Preferences, frozen=True):
+    required: NodeSelector | None = msgspec.field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(ApiStruct, frozen=True):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: Preferences | None = None
+    pod_anti_affinity: Preferences | None = None
+
+
+class Spread(ApiStruct, frozen=True):
+    when_unsatisfiable: str = ""
+
+
+class PodSpec(ApiStruct, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    node_name: str = ""
+    scheduler_name: str = ""
+    resources: Resources = Resources()
+    overhead: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    affinity: Affinity | None = None
+    topology_spread_constraints: tuple[Spread, ...] = ()
+
+
+class Condition(ApiStruct, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+
+
+class PodStatus(ApiStruct, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+class Pod(ApiObject, frozen=True):
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+
+    @property
+    def key(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def containers(self) -> tuple[Container, ...]:
+        """All of them, in the order they start."""
+        return self.spec.init_containers + self.spec.containers
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        roles: dict[str, Role] = {
+            c.name: "sidecar" if c.restart_policy == "Always" else "init" for c in self.spec.init_containers
+        }
+        return roles | {c.name: "app" for c in self.spec.containers}
+
+    @property
+    def owner(self) -> str:
+        return next((owner.uid for owner in self.metadata.owner_references if owner.controller), "")
+
+    @property
+    def has_preferences(self) -> bool:
+        """Whether it prefers some nodes to others, which only kube-scheduler's scoring can weigh."""
+        affinity = self.spec.affinity or Affinity()
+        kinds = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
+        return any(kind and kind.preferred for kind in kinds) or any(
+            spread.when_unsatisfiable == "ScheduleAnyway" for spread in self.spec.topology_spread_constraints
+        )
+
+    @property
+    def unscheduled(self) -> Condition | None:
+        """The scheduler's last word on it, if that was no."""
+        return next((c for c in self.status.conditions if c.type == "PodScheduled" and c.status == "False"), None)

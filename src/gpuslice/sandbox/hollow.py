@@ -1,0 +1,83 @@
+"""Hollow nodes: Node objects with GPUs and no kubelet. Their pods are placed and shown as running, but run nothing."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from typing import NoReturn
+
+from gpuslice.kube.client import Client
+from gpuslice.kube.errors import ApiError, Refused
+from gpuslice.kube.kinds import NODE, POD, GpuNodeStatus
+from gpuslice.kube.mirror import Mirror
+from gpuslice.kube.reports import renew_lease, report_gpus
+from gpuslice.model import names
+from gpuslice.model.inventory import Gpu
+from gpuslice.model.pod import Pod
+from gpuslice.sandbox.gpu_models import card_uuid, parse_cards
+from gpuslice.sandbox.plan import NAMESPACE, NodePlan
+
+LABEL = f"{names.GROUP}/hollow"
+
+_CAPACITY = {"cpu": "96", "memory": "768Gi", "pods": "110", names.SLOT: "220"}
+_LEASE_SECONDS = 365 * 86400  # So that nothing has to renew thousands of them.
+_WORKERS = 8
+
+
+async def create_nodes(client: Client, nodes: Sequence[NodePlan]) -> None:
+    remaining = iter(nodes)
+
+    async def work() -> None:
+        for node in remaining:
+            await _create(client, node)
+
+    await asyncio.gather(*(work() for _ in range(_WORKERS)))
+
+
+async def _create(client: Client, plan: NodePlan) -> None:
+    # With no kubernetes.io/os label, which keeps our own pods, and other system pods, on real nodes.
+    labels = {"kubernetes.io/hostname": plan.name, names.NODE_LABEL: "true", LABEL: "true"}
+    status = {"capacity": _CAPACITY, "allocatable": _CAPACITY, "conditions": [{"type": "Ready", "status": "True"}]}
+    body = {"metadata": {"name": plan.name, "labels": labels}, "status": status}
+    node = await client.create(NODE, body)
+    cards = parse_cards(plan.cards)
+    gpus = tuple(Gpu(card_uuid(plan.name, index), index, cards.model, cards.memory_mib) for index in range(cards.count))
+    await report_gpus(client, node, GpuNodeStatus(gpus))
+    await renew_lease(client, NAMESPACE, node, _LEASE_SECONDS)
+
+
+async def act_as_kubelet(client: Client, nodes: Sequence[NodePlan]) -> None:
+    """Report their pods as running, and finish their deletion, which would otherwise wait for ever."""
+    hollow = {node.name for node in nodes}
+    queue: asyncio.Queue[str] = asyncio.Queue()
+
+    def notice(pod: Pod, gone: bool) -> None:
+        if not gone and pod.spec.node_name in hollow:
+            queue.put_nowait(pod.metadata.uid)
+
+    pods = Mirror(POD, notice, params={"fieldSelector": "spec.nodeName!="})
+
+    async def work() -> NoReturn:
+        while True:
+            if pod := pods.items.get(await queue.get()):
+                try:
+                    with contextlib.suppress(Refused):  # It has changed or gone, and the watch will say which.
+                        await _advance(client, pod)
+                except ApiError:
+                    await asyncio.sleep(1)
+                    queue.put_nowait(pod.metadata.uid)
+
+    await asyncio.gather(pods.follow(client), *(work() for _ in range(_WORKERS)))
+
+
+async def _advance(client: Client, pod: Pod) -> None:
+    meta = pod.metadata
+    if meta.deletion_timestamp:
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
+        await client.call("DELETE", POD.path(meta.namespace, meta.name), options)
+    elif pod.status.phase == "Pending":
+        conditions = [{"type": kind, "status": "True"} for kind in ("PodScheduled", "ContainersReady", "Ready")]
+        running = {
+            "metadata": {"resourceVersion": meta.resource_version},
+            "status": {"phase": "Running", "conditions": conditions},
+        }
+        await client.patch(POD, meta.namespace, meta.name, running, "status")

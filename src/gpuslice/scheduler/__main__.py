@@ -1,0 +1,38 @@
+"""`python -m gpuslice.scheduler SETTINGS`."""
+
+import socket
+import sys
+
+from aiohttp import web
+
+from gpuslice import daemon
+from gpuslice.kube.client import Client
+from gpuslice.model.config import Config
+from gpuslice.placement.policies import POLICIES
+from gpuslice.scheduler import extender
+from gpuslice.scheduler.leadership import Leadership
+from gpuslice.scheduler.term import Term
+
+
+async def main(config: Config, client: Client) -> None:
+    settings = config.scheduler
+    if settings.policy not in POLICIES:
+        sys.exit(f"scheduler.policy: there is no policy {settings.policy!r}; choose from {', '.join(POLICIES)}")
+
+    def new_term() -> Term:
+        return Term(client, config.namespace, POLICIES[settings.policy]())
+
+    leadership = Leadership(client, config.namespace, socket.gethostname(), new_term)
+
+    async def ready(_: web.Request) -> web.Response:
+        # It stays ready through later changes of leader, or they would take the webhook beside it out of service.
+        return web.Response(text="ok") if leadership.started else web.Response(status=503, text="starting")
+
+    async with (
+        daemon.serving(extender.routes(leadership.term), "127.0.0.1", settings.extender_port),
+        daemon.serving([web.get("/readyz", ready)], settings.address, settings.health_port),
+    ):
+        await leadership.run()
+
+
+daemon.run(main)

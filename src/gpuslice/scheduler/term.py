@@ -1,0 +1,56 @@
+"""One term as leader: a fresh ledger, and the work that keeps it true."""
+
+import asyncio
+import time
+from typing import NoReturn
+
+import structlog
+
+from gpuslice.cluster.state import Cluster
+from gpuslice.kube.client import Client
+from gpuslice.kube.errors import ApiError
+from gpuslice.placement.policy import Policy
+from gpuslice.scheduler.binder import Binder
+from gpuslice.scheduler.decisions import Decisions, TryAgain
+from gpuslice.scheduler.reservations import Reservations
+
+log = structlog.get_logger()
+
+_TICK_SECONDS = 1
+
+
+class Term:
+    def __init__(self, client: Client, namespace: str, policy: Policy) -> None:
+        self.cluster = Cluster(namespace, time.time)
+        self._reservations = Reservations(self.cluster, time.monotonic)
+        self.decisions = Decisions(self.cluster, self._reservations, policy)
+        self._binder = Binder(client, self._reservations)
+
+    async def bind(self, namespace: str, name: str, pod_uid: str, node: str) -> None:
+        reserved = self._reservations.get(pod_uid)
+        try:
+            pod = reserved.pod if reserved else self.cluster.waiting.get(pod_uid)
+            pod = pod or await self._binder.read(namespace, name)
+        except ApiError as error:
+            raise TryAgain(f"cannot read the pod: {error}") from error
+        if pod is None or pod.metadata.uid != pod_uid:
+            raise TryAgain("the pod is gone")
+        await self._binder.bind(self.decisions.commit(pod, node))
+
+    async def keep_house(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            await self.tick()
+
+    async def tick(self) -> None:
+        await asyncio.gather(*map(self._binder.settle, self._reservations.sweep()))
+        # kube-scheduler hears of no opening that comes from a Lease, a GpuNode or an expired reservation. It can also
+        # retry a pod before our own watch has shown the deletion that made room. Either pod would wait five minutes.
+        for pod in self.decisions.newly_fitting():
+            if pod.metadata.uid not in self.cluster.waiting:
+                continue
+            try:
+                await self._binder.nudge(pod)
+            except ApiError as error:
+                log.warning("cannot wake a pod", pod=pod.key, error=str(error))
+                self.decisions.look_again_at(pod)

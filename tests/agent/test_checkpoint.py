@@ -1,0 +1,51 @@
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuslice.agent.deviceplugin.checkpoint import Holder, holders
+from gpuslice.agent.errors import CannotStart, NotYet
+
+
+def entry(pod, container, slot, device, resource="gpuslice.io/slot"):
+    # Protobuf by hand, so that the field numbers are checked too: field 5 holds a message whose field 1 is the name.
+    answer = bytes([5 << 3 | 2, len(device) + 2, 1 << 3 | 2, len(device)]) + device.encode()
+    ids = {"-1": [slot]}
+    return {"PodUID": pod, "ContainerName": container, "ResourceName": resource, "DeviceIDs": ids, "AllocResp": answer}
+
+
+def checkpoint(*entries):
+    return msgspec.json.encode({"Data": {"PodDeviceEntries": entries or None, "RegisteredDevices": {}}, "Checksum": 1})
+
+
+def test_a_slot_names_its_pod_and_every_container_that_shares_it():
+    stored = checkpoint(
+        entry("u", "init", "slot-1", "d1"),
+        entry("u", "main", "slot-1", "d2"),
+        entry("v", "main", "slot-2", "d3"),
+        entry("w", "main", "slot-1", "d4", resource="example.com/other"),
+    )
+    assert holders(stored, ["slot-1"]) == [Holder("u", "init", "d1"), Holder("u", "main", "d2")]
+
+
+@pytest.mark.parametrize("pods", ["", "uv"])
+def test_nothing_is_guessed_when_no_pod_or_two_hold_the_slot(pods):
+    with pytest.raises(NotYet, match=f"to {len(pods)} pods"):
+        holders(checkpoint(*(entry(pod, "main", "slot-1", "d") for pod in pods)), ["slot-1"])
+
+
+@pytest.mark.parametrize("change", [{"DeviceIDs": ["slot-1"]}, {"AllocResp": b"\xff"}, {"PodUID": None}])
+def test_a_checkpoint_of_another_form_starts_nothing(change):
+    with pytest.raises(CannotStart, match="not understood"):
+        holders(checkpoint(entry("u", "main", "slot-1", "d") | change), ["slot-1"])
+
+
+@given(st.data())
+def test_a_damaged_checkpoint_is_read_or_refused_and_never_crashes(data):
+    stored = bytearray(checkpoint(entry("u", "main", "slot-1", "d")))
+    stored[data.draw(st.integers(0, len(stored) - 1))] = data.draw(st.integers(0, 255))
+    try:
+        found = holders(bytes(stored), ["slot-1"])
+    except CannotStart:
+        return
+    assert len(found) == 1

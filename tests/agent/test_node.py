@@ -1,0 +1,76 @@
+import os
+
+import msgspec
+import pytest
+
+from gpuslice.agent.driver import DriverProblem, probe
+from gpuslice.agent.readiness import node_problem
+from gpuslice.kube.kinds import Node
+from gpuslice.model.config import AgentConfig
+from gpuslice.sandbox import simdriver
+from gpuslice.sandbox.gpu_models import card_uuid, parse_cards
+from tests.builders import as_pod, manifest, with_status
+from tests.needs import need
+
+OPERATOR_ROOT = "/run/nvidia/driver"
+
+
+def node(runtime="containerd://2.1.4", **allocatable):
+    status = {"nodeInfo": {"containerRuntimeVersion": runtime}, "allocatable": allocatable}
+    return msgspec.convert({"metadata": {}, "status": status}, Node)
+
+
+def test_a_runtime_that_ignores_cdi_gets_no_pods():
+    assert "upgrade to 1.7" in node_problem(node("containerd://1.6.20~ds1"), [])
+    assert not node_problem(node("containerd://1.7.24"), [])
+    assert not node_problem(node("cri-o://1.31.0"), [])
+
+
+def test_a_node_is_not_ours_while_another_plugin_or_its_pods_remain():
+    theirs = as_pod(manifest({"name": "main", "resources": {"limits": {"nvidia.com/gpu": "1"}}}))
+    assert "another plugin" in node_problem(node(**{"nvidia.com/gpu": "2"}), [])
+    assert "pod default/p" in node_problem(node(**{"nvidia.com/gpu": "0"}), [theirs])
+    assert not node_problem(node(**{"nvidia.com/gpu": "0"}), [with_status(theirs, phase="Succeeded")])
+
+
+@pytest.fixture
+def host(tmp_path):
+    need(os.geteuid() == 0, "the agent changes root, which needs root")
+    return tmp_path
+
+
+@pytest.mark.parametrize("root", ["/", OPERATOR_ROOT])
+async def test_the_driver_is_found_under_either_root_and_its_paths_are_the_hosts(host, root):
+    folder = host / root.lstrip("/")
+    simdriver.install(folder, "n", parse_cards("2xT4"), reserved_mib=400)
+    if root == OPERATOR_ROOT:  # The Operator keeps the toolkit apart from the driver.
+        (host / "usr/local/nvidia").mkdir(parents=True)
+        (folder / "usr/bin").rename(host / "usr/local/nvidia/toolkit")
+
+    driver = await probe(host, AgentConfig(root, ""))
+
+    assert [(gpu.uuid, gpu.model, gpu.memory_mib) for gpu in driver.gpus] == [
+        (card_uuid("n", index), "Tesla T4", 15360) for index in range(2)
+    ]
+    edits = driver.edits_for([card_uuid("n", 0)])
+    assert [n["path"] for n in edits["deviceNodes"] if n["path"][-1].isdigit()] == ["/dev/nvidia1"]
+    paths = [hook["path"] for hook in edits["hooks"]]
+    paths += [entry.get("hostPath") or entry["path"] for entry in edits["mounts"] + edits["deviceNodes"]]
+    assert [path for path in paths if not (host / path.lstrip("/")).exists()] == []
+
+
+async def test_a_card_that_cannot_be_shared_is_skipped_with_its_reason_and_the_rest_are_sold(host):
+    simdriver.install(host, "n", parse_cards("5xT4"), lost=[0], mig=[1], exclusive=[2], no_memory_query=[3])
+    driver = await probe(host, AgentConfig("/", ""))
+    assert [gpu.index for gpu in driver.gpus] == [4]
+    for reason, words in zip(driver.skipped, ["lost", "MIG", "compute mode", "Not Supported"], strict=True):
+        assert words in reason
+
+
+async def test_a_missing_driver_or_toolkit_names_the_value_to_set(host):
+    with pytest.raises(DriverProblem, match=r"agent\.driverRoot"):
+        await probe(host, AgentConfig(OPERATOR_ROOT, ""))
+    simdriver.install(host, "n", parse_cards("1xT4"))
+    (host / "usr/bin/nvidia-ctk").unlink()
+    with pytest.raises(DriverProblem, match=r"agent\.toolkitDir"):
+        await probe(host, AgentConfig("/", ""))

@@ -1,0 +1,71 @@
+"""Short ways to write the objects that the API server would send."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from gpuslice.cluster.state import Cluster
+from gpuslice.kube.kinds import GpuNode, GpuNodeStatus, Lease, LeaseSpec, Node
+from gpuslice.model.allocation import encode_record
+from gpuslice.model.inventory import Gpu
+from gpuslice.model.pod import Meta, Pod
+
+T4_MIB = 15360
+
+
+def asks(name="main", **limits):
+    return {"name": name, "resources": {"limits": {f"gpuslice.io/{key}": str(value) for key, value in limits.items()}}}
+
+
+def manifest(*containers, name="p", metadata=None, **spec):
+    meta = {"name": name, "namespace": "default", "uid": f"uid-{name}", "resourceVersion": "1", **(metadata or {})}
+    return {"metadata": meta, "spec": {"containers": list(containers), **spec}}
+
+
+def as_pod(document):
+    return msgspec.convert(document, Pod)
+
+
+def admitted(name="p", *, spec=None, **limits):
+    """A pod of one container, as it leaves the webhook."""
+    return as_pod(manifest(asks(slot=1, **limits), name=name, schedulerName="gpuslice", **(spec or {})))
+
+
+def bound(pod, node, allocation):
+    annotations = {"gpuslice.io/allocation": encode_record(pod.metadata.uid, allocation)}
+    replace = msgspec.structs.replace
+    return replace(pod, metadata=replace(pod.metadata, annotations=annotations), spec=replace(pod.spec, node_name=node))
+
+
+def with_status(pod, **status):
+    return as_pod(msgspec.json.decode(msgspec.json.encode(pod)) | {"status": status})
+
+
+class Clock:
+    now = 1_800_000_000.0
+
+    def __call__(self):
+        return self.now
+
+
+def lease(node, clock):
+    return Lease(Meta(), LeaseSpec(node, 40, datetime.fromtimestamp(clock(), UTC)))
+
+
+def add_node(cluster, name, clock, *, gpus=1, taints=(), labels=None):
+    document = {
+        "metadata": {"name": name, "labels": {"gpuslice.io/node": "true"} if labels is None else labels},
+        "spec": {"taints": [{"effect": effect} for effect in taints]},
+        "status": {"allocatable": {"cpu": "8", "memory": "32Gi"}},
+    }
+    cluster.on_node(msgspec.convert(document, Node), False)
+    cards = tuple(Gpu(f"GPU-{name}-{index}", index, "Tesla T4", T4_MIB) for index in range(gpus))
+    cluster.on_gpu_node(GpuNode(Meta(name), GpuNodeStatus(cards)), False)
+    cluster.on_lease(lease(name, clock), False)
+
+
+def cluster_of(clock, **gpus_by_node):
+    cluster = Cluster("gpuslice-system", clock)
+    for name, gpus in gpus_by_node.items():
+        add_node(cluster, name, clock, gpus=gpus)
+    return cluster

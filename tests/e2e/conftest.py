@@ -1,0 +1,27 @@
+import pytest
+
+from gpuslice.sandbox.lifecycle import why_no_real_nodes
+from tests.needs import need
+from tools.cluster import Sandbox, until
+
+
+@pytest.fixture(scope="session")
+def real_nodes():
+    obstacle = why_no_real_nodes()
+    need(not obstacle, f"this test needs real nodes, and {obstacle}")
+
+
+@pytest.fixture(scope="module")
+def two_nodes(real_nodes, tmp_path_factory):
+    with Sandbox(tmp_path_factory.mktemp("sandbox")).up("--node", "2xT4", "--node", "2xT4") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def cluster(two_nodes):
+    """Two real nodes with two T4s each, all free. After each test, everything must have come back."""
+    yield two_nodes
+    print(two_nodes.run("kubectl", "get", "events", "--field-selector=type=Warning"))  # Shown if the test failed.
+    two_nodes.run("kubectl", "delete", "deployments,jobs,pods,events", "--all", "--grace-period=1", "--wait=false")
+    until(lambda: not two_nodes.get("pods,gpupods")["items"], "pods and GpuPods to go")
+    assert [gpu["allocatedMiB"] for node in two_nodes.status()["nodes"] for gpu in node["gpus"]] == [0] * 4

@@ -1,0 +1,43 @@
+"""Ways to look at a running sandbox from outside the pods under test."""
+
+import json
+
+SYSTEM = "--namespace=gpuslice-system"
+_DRIVER_COUNT = """
+import json, pathlib
+from gpuslice.sandbox.simdriver import used_bytes
+print(json.dumps(used_bytes(pathlib.Path("/var/lib/gpuslice/simulated-driver"))))
+"""
+
+
+def record(pod):
+    found = json.loads(pod["metadata"]["annotations"]["gpuslice.io/allocation"])
+    assert (found["version"], found["podUID"]) == (1, pod["metadata"]["uid"])
+    return found["containers"]
+
+
+def as_seen(grants):
+    return {grant["uuid"]: grant["memoryMiB"] for grant in grants}
+
+
+def agent_on(sandbox, node):
+    selectors = ("--selector=app.kubernetes.io/component=agent", f"--field-selector=spec.nodeName={node}")
+    return sandbox.get("pods", SYSTEM, *selectors)["items"][0]["metadata"]["name"]
+
+
+def on_node(sandbox, node, *command):
+    return sandbox.run("kubectl", "exec", SYSTEM, agent_on(sandbox, node), "--", *command)
+
+
+def driver_mib(sandbox, node):
+    """The simulated driver's own count of memory in use, by card."""
+    return {uuid: used >> 20 for uuid, used in json.loads(on_node(sandbox, node, "python", "-c", _DRIVER_COUNT)).items()}
+
+
+def warnings(sandbox, name):
+    events = sandbox.get("events", f"--field-selector=involvedObject.name={name},type=Warning")["items"]
+    return "\n".join(event["message"] for event in events)
+
+
+def on(node):
+    return {"nodeSelector": {"kubernetes.io/hostname": node}}

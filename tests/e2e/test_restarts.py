@@ -1,0 +1,125 @@
+"""Our programs and kubelet come and go; the slices stay true."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+from tests.e2e.looking import SYSTEM, agent_on, as_seen, on, record, warnings
+from tools.cluster import container, pod, until
+
+GRANTED, REFUSED = "CUDA_SUCCESS", "CUDA_ERROR_OUT_OF_MEMORY"
+
+
+def scale_scheduler(cluster, replicas):
+    cluster.run("kubectl", "scale", SYSTEM, "deployment/gpuslice-scheduler", f"--replicas={replicas}")
+
+
+def admits(cluster):
+    manifest = json.dumps(pod("trial", container(percent=1)))
+    return cluster.attempt("kubectl", "create", "--dry-run=server", "-f-", stdin=manifest).returncode == 0
+
+
+def restarts(cluster, name):
+    return cluster.get("pod", name)["status"]["containerStatuses"][0]["restartCount"]
+
+
+def test_with_the_scheduler_down_others_never_notice_and_on_return_it_rebuilds_its_ledger(cluster):
+    cluster.create(pod("held", container("main", "stay", gpu=2, memory="10Gi"), **on("node-1")))
+    cluster.seen_by("held")
+    scale_scheduler(cluster, 0)
+    try:
+        scheduler = ("pods", SYSTEM, "--selector=app.kubernetes.io/component=scheduler")
+        until(lambda: not cluster.get(*scheduler)["items"], "the scheduler to go")
+        assert not admits(cluster)
+        cluster.run("kubectl", "run", "plain", "--image=busybox:1.36", "--restart=Never", "--", "true")
+        cluster.run("kubectl", "wait", "--for=jsonpath={.status.phase}=Succeeded", "pod/plain", "--timeout=240s")
+    finally:
+        scale_scheduler(cluster, 1)
+        until(lambda: admits(cluster), "the webhook to return")
+    cluster.create(*(pod(f"want-{gib}", container(memory=f"{gib}Gi"), **on("node-1")) for gib in (6, 5)))
+    assert "6144 MiB" in cluster.reason_for("want-6")
+    assert [*cluster.seen_by("want-5")["cuda"].values()] == [5120]
+    assert "nodeName" not in cluster.get("pod", "want-6")["spec"]
+
+
+def test_with_its_agent_gone_a_node_keeps_its_limits_and_takes_no_pods_until_it_returns(cluster):
+    cluster.create(pod("held", container("main", "stay", memory="1Gi"), **on("node-1")))
+    cluster.seen_by("held")
+    agent = agent_on(cluster, "node-1")
+    # What the GPU Operator does while it replaces the driver.
+    cluster.run("kubectl", "label", "node/node-1", "nvidia.com/gpu.deploy.client=paused-for-driver-upgrade")
+    try:
+        cluster.run("kubectl", "wait", SYSTEM, "--for=delete", f"pod/{agent}", "--timeout=240s")
+        assert "agent is not reporting" in cluster.status()["nodes"][0]["problem"]
+        assert cluster.probe_in("held", "1026", "1024")["allocations"] == [REFUSED, GRANTED]
+        cluster.create(pod("next", container(memory="2Gi"), **on("node-1")))
+        cluster.reason_for("next")
+    finally:
+        cluster.run("kubectl", "label", "node/node-1", "nvidia.com/gpu.deploy.client-")
+    assert [*cluster.seen_by("next")["cuda"].values()] == [2048]
+    assert restarts(cluster, "held") == 0
+
+
+def test_a_waiting_pod_is_woken_when_room_appears_with_no_pod_or_node_event(cluster):
+    # A hand-made node, so that no kubelet or agent causes an event for kube-scheduler.
+    room = {"cpu": "8", "memory": "8Gi", "pods": "10", "gpuslice.io/slot": "10"}
+    labels = {"gpuslice.io/node": "true", "kubernetes.io/hostname": "quiet"}
+    status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+    card = {"uuid": "GPU-quiet", "index": 0, "model": "T4", "memoryMiB": 1000, "healthy": False}
+    lease = {"holderIdentity": "quiet", "leaseDurationSeconds": 2_000_000_000, "renewTime": "2020-01-01T00:00:00.000000Z"}
+    objects = [
+        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "quiet", "labels": labels}, "status": status},
+        {"apiVersion": "gpuslice.io/v1", "kind": "GpuNode", "metadata": {"name": "quiet"}, "status": {"gpus": [card]}},
+        {
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": "agent.quiet", "namespace": "gpuslice-system", "labels": {"gpuslice.io/agent": "true"}},
+            "spec": lease,
+        },
+    ]
+    cluster.create(*objects, pod("waiting", container(memory="500Mi"), **on("quiet")))
+    try:
+        until(lambda: "0 usable GPUs" in cluster.reason_for("waiting"), "the extender's refusal")
+        healed = json.dumps({"status": {"gpus": [card | {"healthy": True}]}})
+        cluster.run("kubectl", "patch", "gpunode/quiet", "--type=merge", "-p", healed)
+        assert cluster.node_of("waiting") == "quiet"  # Unwoken, it would wait five minutes, which is past our patience.
+    finally:
+        cluster.run("kubectl", "delete", "pod/waiting", "--force")
+        cluster.run("kubectl", "delete", "-f-", stdin="".join(map(json.dumps, objects)))
+
+
+def test_the_agent_starts_nothing_that_would_overfill_a_card(cluster):
+    cluster.create(pod("held", container("main", "stay", gpu=2, memory="10Gi"), **on("node-1")))
+    cluster.seen_by("held")
+    # Without its record the scheduler sees free cards, as it does after a force delete. The agent's claim remains.
+    cluster.run("kubectl", "annotate", "pod/held", "gpuslice.io/allocation-")
+    cluster.create(pod("second", container(memory="10Gi"), **on("node-1")))
+    until(lambda: "has 5120 MiB and 100% compute free" in warnings(cluster, "second"), "the agent's refusal")
+    cluster.run("kubectl", "delete", "pod/held", "--force")
+    assert cluster.seen_by("second")["cuda"] == as_seen(record(cluster.get("pod", "second"))["main"])
+
+
+def test_the_agent_registers_again_after_kubelet_restarts(cluster):
+    cluster.create(pod("held", container("main", "stay", memory="1Gi"), **on("node-1")))
+    cluster.seen_by("held")
+    ours = f"--config={cluster.home}/gpuslice-cluster/node-1/kubelet.json".encode()
+    (kubelet,) = [int(path.parent.name) for path in Path("/proc").glob("[0-9]*/cmdline") if ours in _read(path)]
+
+    def registrations():
+        log = cluster.attempt("kubectl", "logs", SYSTEM, agent_on(cluster, "node-1")).stdout
+        return log.count("registered with kubelet")
+
+    before = registrations()
+    os.kill(kubelet, signal.SIGKILL)
+    until(lambda: registrations() > before, "the agent to register again")
+    cluster.create(pod("next", container(memory="2Gi"), **on("node-1")))
+    assert [*cluster.seen_by("next")["cuda"].values()] == [2048]
+    assert restarts(cluster, "held") == 0
+
+
+def _read(path):
+    try:
+        return path.read_bytes()
+    except OSError:  # The process has just ended.
+        return b""
