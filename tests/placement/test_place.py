@@ -1,5 +1,6 @@
 from collections.abc import Iterable, Sequence
 from itertools import combinations, product
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -79,6 +80,22 @@ def test_no_card_is_overfull_and_no_pod_that_fits_is_refused(
         ledger.charge(str(number), placement.charge)
         running[str(number)] = (node.name, request, cards)
         assert within_capacity(node, running.values())
+
+
+@settings(max_examples=400)
+@given(st.integers(0, 1 << 32))
+def test_on_a_crowded_node_the_search_agrees_with_brute_force(seed: int) -> None:
+    # Even draws put many pods near the edge of fitting, where the first choice of card is often the wrong one.
+    random = Random(seed)
+    node = machine("a", *random.choices([800, 1000, 1300], k=3))
+    roles = [*random.choices(["init", "sidecar"], k=random.randint(0, 3)), "app", "app", "app"]
+    request = Request(
+        tuple(
+            Need(f"c{n}", role, random.choice([1, 1, 2]), random.randint(1, 7) * 100, compute=random.randint(0, 6) * 10)
+            for n, role in enumerate(roles)
+        )
+    )
+    assert bool(place(ledger_of(node), request, BestFit())) == fits_by_brute_force(node, [], request)
 
 
 def slice_of(memory_mib: int, owner: str = "") -> Request:
