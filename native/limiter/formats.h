@@ -47,7 +47,7 @@ struct ledger_slot {
 
 struct ledger_file {
     struct file_header header;
-    shared_word slots_used; // No slot from this index on has ever been claimed.
+    shared_word slots_used; // No slot from this index on has ever been charged.
     shared_word reaped_ns;  // When a dead process's bytes were last written off, on CLOCK_MONOTONIC.
     shared_word spare[508];
     struct ledger_slot slots[LEDGER_SLOTS];

@@ -83,9 +83,6 @@ static bool claim(void) {
     if (descriptor >= 0 && index < LEDGER_SLOTS && hold_lock_for_life(descriptor)) {
         own_slot = &ledger->slots[index];
         write_off(own_slot);
-        uint64_t used = ledger->slots_used;
-        while (used <= index && !atomic_compare_exchange_weak(&ledger->slots_used, &used, index + 1)) {
-        }
     } else {
         LOG_ONCE("refusing GPU memory, because none of the %d process slots in %s can be claimed: %s", LEDGER_SLOTS,
                  ledger_path, strerror(errno));
@@ -116,6 +113,14 @@ static uint64_t plus_others(int gpu, uint64_t bytes) {
     return bytes;
 }
 
+// The header is brought up to date every time, so that a wiped one does not hide this process for good.
+static void publish(int gpu, uint64_t bytes) {
+    uint64_t index = (uint64_t)(own_slot - ledger->slots), used = ledger->slots_used;
+    while (used <= index && !atomic_compare_exchange_weak(&ledger->slots_used, &used, index + 1)) {
+    }
+    own_slot->gpus[gpu].bytes = bytes;
+}
+
 enum outcome { GRANTED, REFUSED, OTHERS_IN_THE_WAY };
 
 static enum outcome try_reserve(int gpu, uint64_t bytes) {
@@ -126,9 +131,9 @@ static enum outcome try_reserve(int gpu, uint64_t bytes) {
     if (plus_others(gpu, wanted) > limit)
         return OTHERS_IN_THE_WAY;
     // Publish, then sum, both sequentially consistent: of any racers, the last to publish sees all the rest.
-    own_slot->gpus[gpu].bytes = wanted;
+    publish(gpu, wanted);
     if (plus_others(gpu, wanted) > limit) {
-        own_slot->gpus[gpu].bytes = own_bytes[gpu];
+        publish(gpu, own_bytes[gpu]);
         return OTHERS_IN_THE_WAY;
     }
     own_bytes[gpu] = wanted;
@@ -156,7 +161,7 @@ void ledger_release(int gpu, uint64_t bytes) {
         return;
     pthread_mutex_lock(&lock);
     own_bytes[gpu] -= bytes;
-    own_slot->gpus[gpu].bytes = own_bytes[gpu];
+    publish(gpu, own_bytes[gpu]);
     pthread_mutex_unlock(&lock);
 }
 
