@@ -1,0 +1,86 @@
+// A driver with habits that the simulated one lacks: it is newer than our headers, packs blocks across page
+// boundaries, pads rows widely, fails on request, and is fast enough for races in the limiter to show.
+#include <stdlib.h>
+#include <string.h>
+
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, PITCH_BYTES = 4096 };
+
+static _Atomic unsigned long long next_address = 1ULL << 40U;
+static _Atomic int live_blocks, failures;
+
+int awkward_live_blocks(void) {
+    return live_blocks;
+}
+
+// The next `count` allocations or frees fail.
+int awkward_fail(int count) {
+    failures = count;
+    return 0;
+}
+
+static int fails(void) {
+    return failures ? failures-- : 0;
+}
+
+int awkward_next_address(unsigned long long address) {
+    next_address = address;
+    return 0;
+}
+
+int cuInit(void) {
+    return 0;
+}
+
+int cuCtxSetCurrent(void) {
+    return 0;
+}
+
+int cuCtxGetCurrent(void **context) {
+    *context = (void *)&next_address;
+    return 0;
+}
+
+int cuDevicePrimaryCtxRetain(void **context) {
+    return cuCtxGetCurrent(context);
+}
+
+int cuCtxGetDevice(int *device) {
+    *device = 0;
+    return 0;
+}
+
+int cuDeviceGetUuid_v2(char *uuid) {
+    memset(uuid, 0xaa, 16);
+    return 0;
+}
+
+int cuMemAlloc_v2(unsigned long long *address, size_t bytes) {
+    if (fails())
+        return OUT_OF_MEMORY;
+    *address = (next_address += bytes) - bytes;
+    live_blocks++;
+    return 0;
+}
+
+int cuMemAllocPitch_v2(unsigned long long *address, size_t *pitch, size_t width, size_t height) {
+    *pitch = (width + PITCH_BYTES - 1) / PITCH_BYTES * PITCH_BYTES;
+    return cuMemAlloc_v2(address, *pitch * height);
+}
+
+int cuMemFree_v2(void) {
+    if (fails())
+        return INVALID_VALUE;
+    live_blocks--;
+    return 0;
+}
+
+static int future_variant(void) {
+    return 42;
+}
+
+// Answers every name with cuMemAlloc: the familiar one up to CUDA 14, and a new one after that.
+int cuGetProcAddress_v2(const char *name, void **address, int version) {
+    (void)name;
+    *address = version <= 14000 ? (void *)cuMemAlloc_v2 : (void *)future_variant;
+    return 0;
+}
