@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from tests.limiter.containers import PROGRAMS, UUIDS, compile_c
+from tests.limiter.containers import PROGRAMS, UUIDS, compile_c, overwrite
 from tools.gpucheck.process import MIB, OUT, OUT_OF_MEMORY
 
 
@@ -35,7 +35,9 @@ def test_exactly_one_of_two_racers_gets_600_of_1024_mib(node, container):
 
 
 def test_processes_in_a_tight_race_never_overshoot_or_leak(awkward):
-    race(awkward, processes=4, threads=1, rounds=300_000, most_kib=1000 * 1024)
+    # With every slot to be read, a sum takes long enough for a rival to publish meanwhile.
+    overwrite(awkward.ledger, 16, 1024)
+    race(awkward, processes=4, threads=1, rounds=3000, most_kib=1000 * 1024)
 
 
 @pytest.mark.parametrize("most_kib", [1024, 600 * 1024])

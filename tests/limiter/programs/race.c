@@ -15,7 +15,7 @@ int cuCtxSetCurrent(void *context);
 int cuMemAlloc_v2(unsigned long long *address, size_t bytes);
 int cuMemFree_v2(unsigned long long address);
 
-enum { MAX_THREADS = 16 };
+enum { MAX_THREADS = 16, HOLD_SPINS = 10000 };
 
 static struct {
     pthread_barrier_t barrier;
@@ -39,6 +39,8 @@ static void *churn(void *unused) {
         size_t held = shared->held_kib += kib, peak = shared->peak_kib;
         while (held > peak && !atomic_compare_exchange_weak(&shared->peak_kib, &peak, held)) {
         }
+        for (int spin = 0; spin < HOLD_SPINS; spin++)
+            (void)atomic_load(&shared->held_kib);
         shared->held_kib -= kib;
         shared->errors += cuMemFree_v2(address) != 0;
     }
