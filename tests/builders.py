@@ -69,3 +69,14 @@ def cluster_of(clock, **gpus_by_node):
     for name, gpus in gpus_by_node.items():
         add_node(cluster, name, clock, gpus=gpus)
     return cluster
+
+
+def kubeconfig(folder, server, token="token"):
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": server}}],
+        "users": [{"name": "u", "user": {"token": token}}],
+    }
+    (folder / "kubeconfig").write_bytes(msgspec.json.encode(config))
+    return folder / "kubeconfig"

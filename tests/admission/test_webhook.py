@@ -75,7 +75,11 @@ async def test_a_copied_record_is_removed(client):
         ({}, [{"matchFields": [PIN]}]),
         ({"nodeAffinity": {}}, [{"matchFields": [PIN]}]),
         (
-            {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [ZONE]}, {"matchFields": [ZONE]}]}}},
+            {
+                "nodeAffinity": {
+                    REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [ZONE]}, {"matchFields": [ZONE]}]}
+                }
+            },
             [{"matchExpressions": [ZONE], "matchFields": [PIN]}, {"matchFields": [ZONE, PIN]}],
         ),
     ],
@@ -113,7 +117,8 @@ async def test_a_request_in_metadata_is_refused(client, metadata, message):
 
 
 @pytest.mark.parametrize(
-    "body", [b"", b"{", b"[]", b"\xff\xfe", b'{"request":null}', b'{"request":{"uid":"\xff"}}', b'{"x":' + b"[" * 100_000]
+    "body",
+    [b"", b"{", b"[]", b"\xff\xfe", b'{"request":null}', b'{"request":{"uid":"\xff"}}', b'{"x":' + b"[" * 100_000],
 )
 async def test_a_malformed_call_gets_an_error_and_the_next_is_served(client, body):
     reply = await client.post("/admit", data=body)

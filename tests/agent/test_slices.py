@@ -121,7 +121,9 @@ def test_a_pod_without_a_record_of_its_own_does_not_start():
         claim_for(as_pod(manifest(asks(), metadata={"annotations": theirs})))
 
 
-@given(st.lists(st.tuples(st.booleans(), st.sampled_from("uvwx"), st.integers(1, 1100), st.integers(0, 100)), max_size=8))
+@given(
+    st.lists(st.tuples(st.booleans(), st.sampled_from("uvwx"), st.integers(1, 1100), st.integers(0, 100)), max_size=8)
+)
 def test_the_agent_starts_exactly_what_fits_whatever_the_scheduler_said(tmp_path_factory, script):
     slices, running = start_agent(tmp_path_factory.mktemp("agent")), {}
     for start, uid, mib, compute in script:

@@ -1,8 +1,15 @@
+import signal
+
 import pytest
 
 from gpuslice.sandbox.lifecycle import why_no_real_nodes
 from tests.needs import need
 from tools.cluster import Sandbox, until
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _sandboxes_go_down_when_the_run_is_terminated():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

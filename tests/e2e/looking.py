@@ -31,7 +31,9 @@ def on_node(sandbox, node, *command):
 
 def driver_mib(sandbox, node):
     """The simulated driver's own count of memory in use, by card."""
-    return {uuid: used >> 20 for uuid, used in json.loads(on_node(sandbox, node, "python", "-c", _DRIVER_COUNT)).items()}
+    return {
+        uuid: used >> 20 for uuid, used in json.loads(on_node(sandbox, node, "python", "-c", _DRIVER_COUNT)).items()
+    }
 
 
 def warnings(sandbox, name):

@@ -66,7 +66,9 @@ def test_room_comes_back_from_a_deleted_pod_and_from_a_finished_one(cluster):
     cluster.create(pod("deleted", container("main", "stay", gpu=2)), pod("finishing", until_told))
     cluster.run("kubectl", "wait", "--for=condition=Ready", "pods", "--all", "--timeout=240s")
     nodes = {name: cluster.node_of(name) for name in ("deleted", "finishing")}
-    cluster.create(*(pod(f"after-{name}", container("main", memory="6Gi", compute=30), **on(nodes[name])) for name in nodes))
+    cluster.create(
+        *(pod(f"after-{name}", container("main", memory="6Gi", compute=30), **on(nodes[name])) for name in nodes)
+    )
     for name in nodes:
         assert "6144 MiB" in cluster.reason_for(f"after-{name}")
     event = until(lambda: warnings(cluster, "after-deleted"), "an Event")
@@ -133,7 +135,9 @@ def test_a_restarted_container_has_its_whole_slice_again(cluster):
     cluster.create(pod("again", container("main", "1024", memory="1Gi"), restartPolicy="Always"))
 
     def restarts():
-        return sum(status["restartCount"] for status in cluster.get("pod", "again")["status"].get("containerStatuses", []))
+        return sum(
+            status["restartCount"] for status in cluster.get("pod", "again")["status"].get("containerStatuses", [])
+        )
 
     until(restarts, "a restart")
     assert cluster.seen_by("again")["allocations"] == [GRANTED]
@@ -143,7 +147,11 @@ def test_a_pod_runs_on_the_node_that_it_names_or_prefers(cluster):
     cluster.create(pod("named", container("main", "stay", memory="1Gi"), nodeName="node-2"))
     sees_its_record(cluster, "named")
     there = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["node-1"]}
-    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": {"matchExpressions": [there]}}]}
+    preferred = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [
+            {"weight": 100, "preference": {"matchExpressions": [there]}}
+        ]
+    }
     cluster.create(
         pod("packed", container("main", "stay", memory="1Gi")),
         pod("choosy", container("main", "stay", memory="1Gi"), affinity={"nodeAffinity": preferred}),
@@ -155,7 +163,10 @@ def test_a_pod_runs_on_the_node_that_it_names_or_prefers(cluster):
 @pytest.mark.parametrize(
     ("limits", "message"),
     [
-        ({"memory": 6000}, "[gpuslice.io/memory]: 6000 is read as bytes, which is under 1Mi; add a unit, such as 6000Mi"),
+        (
+            {"memory": 6000},
+            "[gpuslice.io/memory]: 6000 is read as bytes, which is under 1Mi; add a unit, such as 6000Mi",
+        ),
         ({"memory": "1Gi", "compute": 150}, "[gpuslice.io/compute]: 150 is not valid"),
         ({"memory": "1Gi", "percent": 10}, "[gpuslice.io/percent]: it sets both"),
         ({"memroy": "1Gi"}, "did you mean gpuslice.io/memory?"),

@@ -67,20 +67,28 @@ def test_a_waiting_pod_is_woken_when_room_appears_with_no_pod_or_node_event(clus
     labels = {"gpuslice.io/node": "true", "kubernetes.io/hostname": "quiet"}
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
     card = {"uuid": "GPU-quiet", "index": 0, "model": "T4", "memoryMiB": 1000, "healthy": False}
-    lease = {"holderIdentity": "quiet", "leaseDurationSeconds": 2_000_000_000, "renewTime": "2020-01-01T00:00:00.000000Z"}
+    lease = {
+        "holderIdentity": "quiet",
+        "leaseDurationSeconds": 2_000_000_000,
+        "renewTime": "2020-01-01T00:00:00.000000Z",
+    }
     objects = [
         {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "quiet", "labels": labels}, "status": status},
         {"apiVersion": "gpuslice.io/v1", "kind": "GpuNode", "metadata": {"name": "quiet"}, "status": {"gpus": [card]}},
         {
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
-            "metadata": {"name": "agent.quiet", "namespace": "gpuslice-system", "labels": {"gpuslice.io/agent": "true"}},
+            "metadata": {
+                "name": "agent.quiet",
+                "namespace": "gpuslice-system",
+                "labels": {"gpuslice.io/agent": "true"},
+            },
             "spec": lease,
         },
     ]
     cluster.create(*objects, pod("waiting", container(memory="500Mi"), **on("quiet")))
     try:
-        until(lambda: "0 usable GPUs" in cluster.reason_for("waiting"), "the extender's refusal")
+        until(lambda: "no usable GPU" in cluster.reason_for("waiting"), "the extender's refusal")
         healed = json.dumps({"status": {"gpus": [card | {"healthy": True}]}})
         cluster.run("kubectl", "patch", "gpunode/quiet", "--type=merge", "-p", healed)
         assert cluster.node_of("waiting") == "quiet"  # Unwoken, it would wait five minutes, which is past our patience.

@@ -106,8 +106,15 @@ def test_free_memory_on_two_cards_does_not_add_up() -> None:
     assert place(ledger_of(machine("a", 6000, 5000)), slice_of(8000), BestFit()) is None
 
 
-def test_best_fit_takes_the_fullest_node_and_then_its_fullest_card() -> None:
+def test_best_fit_takes_the_fullest_card_before_the_fullest_node() -> None:
     ledger = ledger_of(machine("a", 1000, 1000), machine("b", 1000, 1000), a0=(700, 0), b0=(300, 0), b1=(600, 0))
+    placement = place(ledger, slice_of(200), BestFit())
+    assert placement
+    assert placement.charge.shares == {"a0": Share(200, 0)}
+
+
+def test_best_fit_takes_the_fullest_node_among_equal_cards() -> None:
+    ledger = ledger_of(machine("a", 1000, 1000), machine("b", 1000, 1000), a0=(600, 0), b0=(300, 0), b1=(600, 0))
     placement = place(ledger, slice_of(200), BestFit())
     assert placement
     assert placement.charge.shares == {"b1": Share(200, 0)}

@@ -6,7 +6,19 @@ from gpuslice.model.allocation import Grant, Share
 from gpuslice.placement.bestfit import BestFit
 from gpuslice.scheduler.decisions import Decisions, TryAgain
 from gpuslice.scheduler.reservations import HOLD_SECONDS, Reservations
-from tests.builders import T4_MIB, Clock, add_node, admitted, as_pod, asks, bound, cluster_of, lease, manifest, with_status
+from tests.builders import (
+    T4_MIB,
+    Clock,
+    add_node,
+    admitted,
+    as_pod,
+    asks,
+    bound,
+    cluster_of,
+    lease,
+    manifest,
+    with_status,
+)
 
 TURNED_AWAY = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
 PREFERS = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100}]}}}
@@ -159,7 +171,9 @@ def test_preemption_is_vetoed_where_the_gpus_would_still_not_fit():
 steps = st.tuples(st.sampled_from(["filter", "send", "land", "delete", "wait"]), st.integers(0, 5))
 
 
-@given(st.lists(st.tuples(st.integers(2, 15), st.integers(1, 70)), min_size=6, max_size=6), st.lists(steps, min_size=20))
+@given(
+    st.lists(st.tuples(st.integers(2, 15), st.integers(1, 70)), min_size=6, max_size=6), st.lists(steps, min_size=20)
+)
 def test_no_card_is_oversold_however_filters_bindings_and_the_watch_interleave(sizes, script):
     world = World(a=1, b=1)
     pods = [admitted(f"p{n}", memory=f"{gib}Gi", compute=compute) for n, (gib, compute) in enumerate(sizes)]

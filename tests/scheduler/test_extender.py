@@ -146,7 +146,16 @@ async def test_prioritize_and_preempt_speak_the_wire_format(call):
 @pytest.mark.parametrize("verb", ["filter", "prioritize", "bind", "preempt"])
 @pytest.mark.parametrize(
     "body",
-    [b"", b"null", b"{}", b"\xff", b'{"Pod":7}', b'{"x":' + b"[" * 100_000, b" " * (2 << 20), BIND | {"PodName": "../x"}],
+    [
+        b"",
+        b"null",
+        b"{}",
+        b"\xff",
+        b'{"Pod":7}',
+        b'{"x":' + b"[" * 100_000,
+        b" " * (2 << 20),
+        BIND | {"PodName": "../x"},
+    ],
     ids=lambda body: repr(body)[:20],
 )
 async def test_a_malformed_call_gets_an_error_and_the_next_is_served(call, verb, body):

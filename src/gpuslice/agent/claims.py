@@ -49,7 +49,7 @@ class Claims:
         for path in folder.glob("*.json"):
             try:
                 self.by_uid[path.stem] = msgspec.json.decode(path.read_bytes(), type=Claim)
-            except msgspec.DecodeError:
+            except ValueError:
                 self.unreadable |= {path.stem}
 
     def add(self, pod_uid: str, claim: Claim) -> None:

@@ -47,7 +47,7 @@ async def probe(host: Path, config: AgentConfig) -> Driver:
     except DriverProblem:
         if not (discovery.skipped and discovery.cards):
             raise
-        # One lost card fails the whole command. Naming the others avoids that, though only recent toolkits can.
+        # One lost card fails the whole command. Naming the others avoids that, from toolkit 1.19 on.
         spec = await _generate_spec(host, config, *(f"--device-id={card.uuid}" for card in discovery.cards))
     described = {device.name for device in spec.devices}
     cards = [card for card in discovery.cards if card.uuid in described]

@@ -64,7 +64,8 @@ def show(summary: Summary, out: Console) -> None:
         gpus = [gpu for node in summary.nodes for gpu in node.gpus]
         out.print(
             f"\nAllocated: {sum(gpu.allocated_mib for gpu in gpus)} of {sum(gpu.memory_mib for gpu in gpus)} MiB. "
-            f"GPUs in use: {sum(bool(gpu.slices) for gpu in gpus)} of {len(gpus)}."
+            f"GPUs in use: {sum(bool(gpu.slices) for gpu in gpus)} of {len(gpus)}.",
+            soft_wrap=True,
         )
     if summary.waiting:
         out.print("\nWAITING", style="bold")

@@ -42,7 +42,7 @@ def read_request(pod: Pod) -> Request | Refusal:
         ]
     if len(needs) > MAX_GPU_CONTAINERS:
         problems.append(
-            f"spec.containers: {len(needs)} containers ask for a GPU, and the most is {MAX_GPU_CONTAINERS}; split the pod"
+            f"spec.containers: {len(needs)} ask for a GPU, and the most is {MAX_GPU_CONTAINERS}; split the pod"
         )
     if problems:
         return Refusal(tuple(problems))

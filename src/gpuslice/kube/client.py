@@ -80,9 +80,7 @@ class Client:
             if not (more := page.metadata.more):
                 return items, page.metadata.version
 
-    async def watch(
-        self, kind: Kind[T], namespace: str, params: Params, version: str
-    ) -> AsyncIterator[tuple[T, bool]]:
+    async def watch(self, kind: Kind[T], namespace: str, params: Params, version: str) -> AsyncIterator[tuple[T, bool]]:
         """Each object that changes after `version`, and whether it is gone. Ends only by raising ApiError."""
         # The server ends each watch first, so reaching our own limit means that the connection went silent.
         timeout = aiohttp.ClientTimeout(sock_connect=5, total=_WATCH_SECONDS + 15)

@@ -1,6 +1,7 @@
 """Where the API server is and who we are to it: from a pod's service account, or else as kubectl finds out."""
 
 import asyncio
+import logging
 import os
 import ssl
 from pathlib import Path
@@ -43,6 +44,8 @@ async def _from_kubeconfig(path: Path | None, context: str | None) -> Credential
     # Slow to import, and absent from our image.
     from kubernetes_asyncio import client, config
 
+    # It warns of each file that is missing, and then raises the error that we show.
+    logging.getLogger("kubernetes_asyncio.config").setLevel(logging.ERROR)
     found = client.Configuration()
     try:
         await config.load_kube_config(str(path) if path else None, context, found)

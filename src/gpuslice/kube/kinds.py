@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Generic, TypeVar
 
+import msgspec
+
 from gpuslice.model import names
 from gpuslice.model.inventory import Gpu
 from gpuslice.model.pod import ApiObject, ApiStruct, Pod
@@ -23,8 +25,8 @@ class NodeInfo(ApiStruct, frozen=True):
 
 
 class NodeStatus(ApiStruct, frozen=True):
-    capacity: dict[str, str] = {}
-    allocatable: dict[str, str] = {}
+    capacity: dict[str, str] = msgspec.field(default_factory=dict)
+    allocatable: dict[str, str] = msgspec.field(default_factory=dict)
     node_info: NodeInfo = NodeInfo()
 
 
@@ -59,11 +61,11 @@ class GpuNode(ApiObject, frozen=True):
 
 
 class Secret(ApiObject, frozen=True):
-    data: dict[str, bytes] = {}
+    data: dict[str, bytes] = msgspec.field(default_factory=dict)
 
 
 class ConfigMap(ApiObject, frozen=True):
-    data: dict[str, str] = {}
+    data: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Kind(Generic[T]):

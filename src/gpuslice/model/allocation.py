@@ -54,7 +54,7 @@ def decode_record(text: str, pod_uid: str) -> Allocation:
         if version != RECORD_VERSION:
             raise BadRecord(f"its allocation record has version {version}, and this release reads {RECORD_VERSION}")
         record = msgspec.json.decode(text, type=_Record)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise BadRecord(f"its allocation record is damaged: {error}") from error
     if record.pod_uid != pod_uid:
         raise BadRecord("its allocation record names another pod")

@@ -45,7 +45,8 @@ def phases(roles: Sequence[Role]) -> list[list[int]]:
 
     Each init container runs beside the sidecars declared before it. Then all sidecars and app containers run together.
     """
-    result, lasting = [], []
+    result: list[list[int]] = []
+    lasting: list[int] = []
     for index, role in enumerate(roles):
         if role == "init":
             result.append([*lasting, index])

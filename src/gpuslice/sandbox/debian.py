@@ -20,7 +20,7 @@ def unpack(package: str, into: Path, scratch: Path, *, suite: str | None = None)
     settings = scratch / "apt.conf"
     settings.write_text(
         "".join(f'{name} "{value}";\n' for name, value in options.items())
-        + "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
+        + "".join(f"#clear APT::Update::{hook};\n" for hook in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"))
     )
     try:
         run("apt-get", "-c", settings, "update")

@@ -53,7 +53,10 @@ def build_images(programs: Path, archive: Path) -> None:
         images = {
             "docker.io/library/busybox:1.36": ([base], ["sh"]),
             PAUSE: ([base], ["sh", "-c", "trap exit TERM INT; while :; do sleep 86400 & wait; done"]),
-            f"{KUBE_SCHEDULER}:v{KUBERNETES_VERSION}": ([base, python, scheduler], ["kube-scheduler"]),  # It needs ld.so.
+            f"{KUBE_SCHEDULER}:v{KUBERNETES_VERSION}": (
+                [base, python, scheduler],
+                ["kube-scheduler"],
+            ),  # It needs ld.so.
             f"{GPUSLICE}:{TAG}": ([base, python, _add_layer(out, ours)], ["sh"]),
             WORKLOAD: ([base, python, _add_layer(out, workload)], ["sh"]),
         }

@@ -45,7 +45,9 @@ async def run_scheduler_here(folder: Folder, plane: ControlPlane, processes: Pro
     kubeconfig = plane.kubeconfig_of("gpuslice-scheduler")
     plane.write_kubeconfig(kubeconfig, json.loads(answer)["status"]["token"])
 
-    files = {name: json.loads(text) for name, text in (await client.get(CONFIG_MAP, NAMESPACE, "gpuslice")).data.items()}
+    files = {
+        name: json.loads(text) for name, text in (await client.get(CONFIG_MAP, NAMESPACE, "gpuslice")).data.items()
+    }
     extender, health, webhook = free_port(), free_port(), free_port()
     files["settings.json"]["scheduler"].update(
         address="127.0.0.1", extenderPort=extender, healthPort=health, webhookPort=webhook

@@ -124,10 +124,12 @@ def _launch(folder: Folder, plan: Plan, steps: Steps) -> None:
         Running.of(process.pid, isolated=bool(plan.nodes)).save(folder)
         with contextlib.suppress(BrokenPipeError):
             os.write(process.stdin.fileno(), b"\n")
-        messages = map(json.loads, process.stdout)
+        lines = process.stdout
 
         def listen() -> dict[str, str]:
-            message: dict[str, str] = next(messages, None) or {"error": f"the sandbox ended:\n{tail(log.read_text())}"}
+            if not (line := lines.readline()):
+                raise SandboxError(f"the sandbox ended:\n{tail(log.read_text())}")
+            message: dict[str, str] = json.loads(line)
             if "error" in message:
                 raise SandboxError(message["error"])
             return message

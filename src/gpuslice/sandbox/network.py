@@ -1,4 +1,4 @@
-"""The sandbox's own network: one bridge, a link to each node, and a subnet of pods behind each. None of it is the host's."""
+"""The sandbox's own network: one bridge, a link to each node, and a subnet of pods behind each."""
 
 from pathlib import Path
 

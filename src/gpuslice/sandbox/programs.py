@@ -76,7 +76,13 @@ _NODE = (
         _from_apt("containerd", {"bookworm": "trixie"}),
         "containerd 1.7 or later",
     ),
-    _Group("busybox", "busybox", ("busybox",), _from_apt("busybox-static", {}), "busybox-static (named busybox on Fedora and Arch)"),
+    _Group(
+        "busybox",
+        "busybox",
+        ("busybox",),
+        _from_apt("busybox-static", {}),
+        "busybox-static (named busybox on Fedora and Arch)",
+    ),
 )
 _HOST_TOOLS = {"unshare": "util-linux", "nsenter": "util-linux", "mount": "mount", "ip": "iproute2", "ldd": "libc-bin"}
 

@@ -66,7 +66,7 @@ async def gpuslice_missing(client: Client, plan: Plan) -> str:
     if not (await client.get(LEASE, NAMESPACE, names.SCHEDULER)).spec.holder_identity:
         return "our scheduler has no leader"
     # The webhook's Service sends nothing to a pod whose extender is not ready, so this tries both.
-    container = {"name": "main", "image": "none", "resources": {"limits": {names.PERCENT: "1"}}}
-    probe = {"metadata": {"generateName": "probe-"}, "spec": {"containers": [container]}}
+    asking = {"name": "main", "image": "none", "resources": {"limits": {names.PERCENT: "1"}}}
+    probe = {"metadata": {"generateName": "probe-"}, "spec": {"containers": [asking]}}
     admitted = await client.create(POD, probe, "default", {"dryRun": "All"})
     return "" if admitted.spec.scheduler_name == names.SCHEDULER else "the API server does not call the webhook yet"

@@ -74,7 +74,8 @@ class Binder:
         pod = reservation.pod
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                return await self._send(pod, reservation)
+                await self._send(pod, reservation)
+                return
             except Conflict:
                 fresh = await self.read(pod.metadata.namespace, pod.metadata.name)
                 if not attempts_left or not fresh or fresh.metadata.uid != pod.metadata.uid or fresh.spec.node_name:

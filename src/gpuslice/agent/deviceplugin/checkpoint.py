@@ -45,7 +45,7 @@ def holders(checkpoint: bytes, slots: Collection[str]) -> list[Holder]:
             and {slot for ids in entry.device_ids.values() for slot in ids} == set(slots)
             for device in api_pb2.ContainerAnswer.FromString(entry.alloc_resp).cdi_devices
         ]
-    except (msgspec.DecodeError, DecodeError) as error:
+    except (ValueError, DecodeError) as error:
         raise CannotStart(f"this kubelet's device checkpoint is not understood: {error}") from error
     pods = {holder.pod_uid for holder in found}
     if len(pods) != 1:

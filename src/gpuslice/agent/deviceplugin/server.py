@@ -64,8 +64,9 @@ class DevicePlugin:
         # Go's gRPC server rejects the socket's path as an authority.
         options = [("grpc.default_authority", "localhost")]
         async with grpc.aio.insecure_channel(f"unix:{self._folder}/kubelet.sock", options) as channel:
+            register: Any = channel.unary_unary("/v1beta1.Registration/Register")
             try:
-                await channel.unary_unary("/v1beta1.Registration/Register")(request.SerializeToString(), timeout=15)
+                await register(request.SerializeToString(), timeout=15)
             except grpc.aio.AioRpcError as error:
                 log.warning("cannot register with kubelet", error=error.details())
                 return False
