@@ -52,11 +52,11 @@ def lease(node, clock):
     return Lease(Meta(), LeaseSpec(node, 40, datetime.fromtimestamp(clock(), UTC)))
 
 
-def add_node(cluster, name, clock, *, gpus=1, taints=(), labels=None):
+def add_node(cluster, name, clock, *, gpus=1, slots=220, taints=(), labels=None):
     document = {
         "metadata": {"name": name, "labels": {"gpuslice.io/node": "true"} if labels is None else labels},
         "spec": {"taints": [{"effect": effect} for effect in taints]},
-        "status": {"allocatable": {"cpu": "8", "memory": "32Gi"}},
+        "status": {"allocatable": {"cpu": "8", "memory": "32Gi", "gpuslice.io/slot": str(slots)}},
     }
     cluster.on_node(msgspec.convert(document, Node), False)
     cards = tuple(Gpu(f"GPU-{name}-{index}", index, "Tesla T4", T4_MIB) for index in range(gpus))

@@ -1,5 +1,3 @@
-import os
-
 import msgspec
 import pytest
 
@@ -10,7 +8,6 @@ from gpuslice.model.config import AgentConfig
 from gpuslice.sandbox import simdriver
 from gpuslice.sandbox.gpu_models import card_uuid, parse_cards
 from tests.builders import as_pod, manifest, with_status
-from tests.needs import need
 
 OPERATOR_ROOT = "/run/nvidia/driver"
 
@@ -34,8 +31,9 @@ def test_a_node_is_not_ours_while_another_plugin_or_its_pods_remain():
 
 
 @pytest.fixture
-def host(tmp_path):
-    need(os.geteuid() == 0, "the agent changes root, which needs root")
+def host(as_root, tmp_path, monkeypatch):
+    monkeypatch.delenv("TMPDIR", raising=False)
+    (tmp_path / "tmp").mkdir()
     return tmp_path
 
 
@@ -65,6 +63,21 @@ async def test_a_card_that_cannot_be_shared_is_skipped_with_its_reason_and_the_r
     assert [gpu.index for gpu in driver.gpus] == [4]
     for reason, words in zip(driver.skipped, ["lost", "MIG", "compute mode", "Not Supported"], strict=True):
         assert words in reason
+
+
+async def test_a_driver_is_outdated_once_its_libraries_have_gone(host):
+    simdriver.install(host, "n", parse_cards("1xT4"))
+    driver = await probe(host, AgentConfig("/", ""))
+    assert not driver.outdated(host)
+    (simdriver.library_folder(host) / f"libcuda.so.{simdriver.DRIVER_VERSION}").unlink()
+    assert driver.outdated(host)
+
+
+async def test_a_host_where_cuda_could_not_start_is_not_ready(host):
+    simdriver.install(host, "n", parse_cards("1xT4"))
+    (host / "dev/nvidia-uvm").unlink()
+    with pytest.raises(DriverProblem, match="create-device-nodes"):
+        await probe(host, AgentConfig("/", ""))
 
 
 async def test_a_missing_driver_or_toolkit_names_the_value_to_set(host):

@@ -25,7 +25,7 @@ def from_git(folder):
     git = ("git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for step in (("init", "-q"), ("add", "."), ("commit", "-qm", "Test")):
         run(*git, *step)
-    return f"gpuslice[sandbox] @ git+{folder.as_uri()}"
+    return f"gpuslice[sandbox] @ git+file://localhost{folder}"  # The pip of Python 3.11 insists on a host.
 
 
 def from_wheel(folder):

@@ -51,10 +51,11 @@ def test_with_its_agent_gone_a_node_keeps_its_limits_and_takes_no_pods_until_it_
     cluster.run("kubectl", "label", "node/node-1", "nvidia.com/gpu.deploy.client=paused-for-driver-upgrade")
     try:
         cluster.run("kubectl", "wait", SYSTEM, "--for=delete", f"pod/{agent}", "--timeout=240s")
+        until(lambda: cluster.get("node/node-1")["status"]["allocatable"]["gpuslice.io/slot"] == "0", "slots to go")
         assert "agent is not reporting" in cluster.status()["nodes"][0]["problem"]
         assert cluster.probe_in("held", "1026", "1024")["allocations"] == [REFUSED, GRANTED]
         cluster.create(pod("next", container(memory="2Gi"), **on("node-1")))
-        cluster.reason_for("next")
+        assert "agent is not reporting" in cluster.reason_for("next")
     finally:
         cluster.run("kubectl", "label", "node/node-1", "nvidia.com/gpu.deploy.client-")
     assert [*cluster.seen_by("next")["cuda"].values()] == [2048]

@@ -126,6 +126,21 @@ def test_nothing_is_placed_on_a_node_that_is_not_handed_over():
     assert "gpuslice.io/node=true" in world.filter(admitted(memory="1Gi"), ["a"]).reasons["a"]
 
 
+def test_a_node_gets_no_more_gpu_containers_than_its_kubelet_has_slots():
+    world = World()
+    add_node(world.cluster, "a", world.clock, slots=0)
+    world.nodes = ["a"]
+    assert "does not offer gpuslice.io/slot yet" in world.filter(admitted(memory="1Gi")).reasons["a"]
+    add_node(world.cluster, "a", world.clock, slots=2)
+    running = world.run(admitted("running", memory="1Gi"))
+    assert world.filter(admitted("reserved", memory="1Gi")).nodes
+    assert "fewer than 1 gpuslice.io/slot free" in world.filter(admitted(memory="1Gi")).reasons["a"]
+    with pytest.raises(TryAgain, match="fewer than 1"):
+        world.decisions.commit(admitted(memory="1Gi"), "a")
+    world.cluster.on_pod(running, True)
+    assert world.filter(admitted(memory="1Gi")).nodes
+
+
 def test_a_lapsed_lease_closes_the_node_and_its_renewal_wakes_the_pods_that_fit():
     world, reserved = World(a=1), admitted("reserved", memory="1Gi")
     world.filter(reserved)
@@ -137,10 +152,37 @@ def test_a_lapsed_lease_closes_the_node_and_its_renewal_wakes_the_pods_that_fit(
     for pod in (small, huge):
         world.cluster.on_pod(pod, False)
         assert "agent is not reporting" in world.filter(pod).reasons["a"]
-    assert world.decisions.newly_fitting() == []
+    assert world.decisions.turned_away.to_wake() == []
     world.cluster.on_lease(lease("a", world.clock), False)
-    assert world.decisions.newly_fitting() == [small]
-    assert world.decisions.newly_fitting() == []
+    assert world.decisions.turned_away.to_wake() == [small]
+    assert world.decisions.turned_away.to_wake() == []
+
+
+def test_room_on_a_node_that_a_pod_cannot_use_does_not_wake_it():
+    world = World(a=1, b=1)
+    on_a, on_b = (world.run(admitted(name, gpu=1)) for name in ("on-a", "on-b"))
+    picky = with_status(admitted(memory="1Gi"), conditions=TURNED_AWAY)
+    world.cluster.on_pod(picky, False)
+    world.filter(picky, ["a"])
+    world.cluster.on_pod(on_b, True)
+    assert world.decisions.turned_away.to_wake() == []
+    world.cluster.on_pod(on_a, True)
+    assert world.decisions.turned_away.to_wake() == [picky]
+
+
+def test_a_pod_that_an_earlier_leader_turned_away_is_woken_once():
+    world, pod = World(a=2), with_status(admitted(memory="1Gi"), conditions=TURNED_AWAY)
+    world.cluster.on_pod(pod, False)
+    assert world.decisions.turned_away.to_wake() == [pod]
+    world.cluster.on_pod(world.run(admitted("other", gpu=1)), True)
+    assert world.decisions.turned_away.to_wake() == []
+
+
+@pytest.mark.parametrize("cpu", ["10e399", "1e9999"])
+def test_a_bound_pod_with_an_absurd_request_does_not_stop_scheduling(cpu):
+    world, absurd = World(a=1), {"name": "main", "resources": {"requests": {"cpu": cpu, "memory": cpu}}}
+    world.cluster.on_pod(as_pod(manifest(absurd, name="absurd", nodeName="a")), False)
+    assert world.filter(admitted(memory="1Gi")).nodes == ["a"]
 
 
 def test_a_pod_with_preferences_gets_every_node_that_fits_and_the_fullest_scores_best():

@@ -44,10 +44,11 @@ def test_common_edits_bring_the_driver_from_its_root_whatever_that_is_called(hos
     ]
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs chroot")
+@pytest.mark.usefixtures("as_root")
 def test_a_driver_in_the_hosts_own_root_needs_no_host_paths_for_nodes(host: Host) -> None:
     command = ["chroot", host.root, "/usr/bin/nvidia-ctk", "cdi", "generate", "--format", "json", "--driver-root", "/"]
-    spec = json.loads(subprocess.check_output(command))
+    assert "temporary file" in subprocess.run(command, capture_output=True, text=True).stderr
+    spec = json.loads(subprocess.check_output(command, env=os.environ | {"TMPDIR": "/"}))
     node = {"path": "/dev/nvidia1", "major": 1, "minor": 3, "fileMode": 0o666, "permissions": "rwm"}
     assert spec["devices"][0] == {"name": "0", "containerEdits": {"deviceNodes": [node]}}
     assert all(mount["hostPath"] == mount["containerPath"] for mount in spec["containerEdits"]["mounts"])

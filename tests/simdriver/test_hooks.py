@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -79,7 +78,7 @@ def test_the_soname_goes_to_the_highest_version(rootfs: Path) -> None:
     assert (rootfs / "libcuda.so.1").readlink() == Path("libcuda.so.580.95.05")
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs chroot")
+@pytest.mark.usefixtures("as_root")
 @pytest.mark.parametrize("cache_format", ["new", "compat"])
 def test_any_user_of_a_glibc_image_can_load_the_driver(host: Host, rootfs: Path, cache_format: str) -> None:
     # Both the C library and the driver go where the loader finds them only through the cache.

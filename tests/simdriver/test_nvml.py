@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from tests.simdriver.clients import MIB, UUIDS, Host
@@ -66,7 +64,7 @@ def test_a_switch_affects_only_its_own_card(host: Host) -> None:
     """) == ["GpuIsLost", ["NotSupported", "NotSupported", 0], [None, [1, 1], 0], [None, "NotSupported", 3]]
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs chroot")
+@pytest.mark.usefixtures("as_root")
 def test_nvml_works_inside_the_bare_driver_root(host: Host) -> None:
     code = """
         from pathlib import Path

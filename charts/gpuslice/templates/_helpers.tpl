@@ -63,7 +63,8 @@ profiles:
     pluginConfig:
       - name: NodeResourcesFit
         args:
-          ignoredResources: [gpuslice.io/memory, gpuslice.io/compute, gpuslice.io/percent, gpuslice.io/gpu]
+          # The extender counts slots too, so that a pod which waits for a node to be handed over is tried again.
+          ignoredResources: [gpuslice.io/memory, gpuslice.io/compute, gpuslice.io/percent, gpuslice.io/gpu, gpuslice.io/slot]
       - name: PodTopologySpread
         args: {defaultingType: List, defaultConstraints: []}
 extenders:

@@ -59,6 +59,8 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/gpuslice, readOnly: true}
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            # nvidia-ctk drafts its answer there.
+            - {name: tmp, mountPath: /host/tmp}
             - {name: state, mountPath: /var/lib/gpuslice}
             {{- if .Values.simulated.enabled }}
             - {name: state, mountPath: /host/var/lib/gpuslice}
@@ -70,6 +72,7 @@ spec:
       volumes:
         - {name: config, configMap: {name: gpuslice}}
         - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: tmp, emptyDir: {medium: Memory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
         - {name: runtime, hostPath: {path: /run/gpuslice, type: DirectoryOrCreate}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}

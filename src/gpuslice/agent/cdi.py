@@ -56,6 +56,9 @@ class SpecFolder:
         spec = Spec(cdi_version, KIND, [Device(name, edits)])
         write_atomically(self._folder / f"gpuslice_{pod_uid}_{name}.json", msgspec.json.encode(spec))
 
+    def of(self, pod_uid: str) -> list[Path]:
+        return list(self._folder.glob(f"gpuslice_{pod_uid}_*.json"))
+
     def remove(self, pod_uid: str) -> None:
-        for path in self._folder.glob(f"gpuslice_{pod_uid}_*.json"):
+        for path in self.of(pod_uid):
             path.unlink()

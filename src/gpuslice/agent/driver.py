@@ -31,6 +31,10 @@ class Driver(msgspec.Struct, frozen=True):
         by_uuid = {device.name: device.container_edits for device in self.spec.devices}
         return combine([self.spec.container_edits, *(by_uuid[uuid] for uuid in uuids)])
 
+    def outdated(self, host: Path) -> bool:
+        """Whether files that it mounts have gone, as they do when the driver is upgraded."""
+        return not all(_on_host(host, mount["hostPath"]) for mount in self.spec.container_edits.get("mounts", ()))
+
 
 async def probe(host: Path, config: AgentConfig) -> Driver:
     """`host` is where the node's root folder is mounted."""
@@ -49,6 +53,12 @@ async def probe(host: Path, config: AgentConfig) -> Driver:
             raise
         # One lost card fails the whole command. Naming the others avoids that, from toolkit 1.19 on.
         spec = await _generate_spec(host, config, *(f"--device-id={card.uuid}" for card in discovery.cards))
+    # The toolkit only warns of this, and CUDA would then fail to start in every container.
+    if not any(node["path"] == "/dev/nvidia-uvm" for node in spec.container_edits.get("deviceNodes", ())):
+        raise DriverProblem(
+            "/dev/nvidia-uvm is missing; at each boot, "
+            "run nvidia-ctk system create-device-nodes --control-devices --load-kernel-modules"
+        )
     described = {device.name for device in spec.devices}
     cards = [card for card in discovery.cards if card.uuid in described]
     undescribed = [f"GPU {c.index}: nvidia-ctk gives no CDI device for it" for c in discovery.cards if c not in cards]
@@ -60,7 +70,7 @@ async def _generate_spec(host: Path, config: AgentConfig, *flags: str) -> Spec:
     root = config.driver_root
     usual = [str(Path(root, "usr/bin")), _OPERATOR_TOOLKIT, "/usr/bin", "/usr/local/bin"]
     folders = [config.toolkit_dir] if config.toolkit_dir else list(dict.fromkeys(usual))
-    toolkit = next((folder for folder in folders if _on_host(host, folder, "nvidia-ctk")), None)
+    toolkit = next((folder for folder in folders if _on_host(host, f"{folder}/nvidia-ctk")), None)
     if toolkit is None:
         raise DriverProblem(
             f"nvidia-ctk is in none of {', '.join(folders)}; "
@@ -70,7 +80,7 @@ async def _generate_spec(host: Path, config: AgentConfig, *flags: str) -> Spec:
     command = [
         *(sys.executable, "-c", _CHROOT, str(host), f"{toolkit}/nvidia-ctk", "cdi", "generate"),
         *("--format=json", "--mode=nvml", "--device-name-strategy=uuid", f"--driver-root={root}"),
-        f"--dev-root={root if _on_host(host, root, 'dev/nvidiactl') else '/'}",
+        f"--dev-root={root if _on_host(host, f'{root}/dev/nvidiactl') else '/'}",
         f"--nvidia-cdi-hook-path={toolkit}/nvidia-cdi-hook",
         *flags,
     ]
@@ -84,8 +94,8 @@ def _under(host: Path, path: str) -> Path:
     return host / path.lstrip("/")
 
 
-def _on_host(host: Path, folder: str, name: str) -> bool:
-    path = _under(host, folder) / name
+def _on_host(host: Path, name: str) -> bool:
+    path = _under(host, name)
     return path.is_symlink() or path.exists()  # An absolute link means nothing outside the host's root.
 
 

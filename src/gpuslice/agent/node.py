@@ -20,7 +20,8 @@ from gpuslice.kube.client import Client
 from gpuslice.kube.errors import ApiError
 from gpuslice.kube.kinds import NODE, POD, GpuNodeStatus, Node
 from gpuslice.kube.mirror import Mirror
-from gpuslice.model.config import Config
+from gpuslice.model.config import BIND_DEADLINE_SECONDS, Config
+from gpuslice.model.pod import Pod
 
 log = structlog.get_logger()
 
@@ -33,7 +34,7 @@ _PLUGINS = Path("/var/lib/kubelet/device-plugins")
 _KUBELET_PODS = Path("/var/lib/kubelet/pods")
 
 _TICK_SECONDS = 0.5
-_PROBE_AGAIN_SECONDS = 15
+_PROBE_AGAIN_SECONDS = 30
 
 
 class Agent:
@@ -48,26 +49,32 @@ class Agent:
         self._plugin = DevicePlugin(_PLUGINS, self._start)
         self._reporter = Reporter(client, config.namespace)
         self._nodes = Mirror(NODE, params={"fieldSelector": f"metadata.name={node_name}"})
-        self._pods = Mirror(POD, params={"fieldSelector": f"spec.nodeName={node_name}"})
+        self._pods = Mirror(POD, self._on_pod, params={"fieldSelector": f"spec.nodeName={node_name}"})
+        self._finished: set[str] = set()
         self._driver_problem = ""
 
     async def run(self) -> None:
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._nodes.follow(self._client))
-                tasks.create_task(self._pods.follow(self._client))
-                # Kubelet must get the same slots as before from our first answer, so find them out first.
-                await self._probe()
-                await self._nodes.listed.wait()
-                await self._pods.listed.wait()
-                self._offer()
-                for loop in (self._plugin.run, self._keep_probing, self._keep_releasing, self._keep_reporting):
-                    tasks.create_task(loop())
-        finally:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._nodes.follow(self._client))
+            tasks.create_task(self._pods.follow(self._client))
+            # Kubelet must get the same slots as before from our first answer, so find them out first.
+            await self._probe()
+            await self._nodes.listed.wait()
+            await self._pods.listed.wait()
+            self._offer()
+            for loop in (self._plugin.run, self._keep_probing, self._keep_releasing):
+                tasks.create_task(loop())
+            # Kubelet fails for good a pod that arrives while its device plugin is down. So we hold the Lease, which
+            # invites pods, only while registered, and go on serving the pods that were on their way when we stop.
+            await self._plugin.registered.wait()
             try:
-                await self._reporter.resign(self._name)
-            except ApiError as error:
-                log.warning("cannot give up the lease", error=str(error))
+                await self._keep_reporting()
+            finally:
+                try:
+                    await self._reporter.resign(self._name)
+                except ApiError as error:
+                    log.warning("cannot give up the lease", error=str(error))
+                await asyncio.sleep(BIND_DEADLINE_SECONDS)
 
     async def _start(self, pod_uid: str, container: str, cdi_device: str) -> None:
         async with self._disk:
@@ -93,26 +100,38 @@ class Agent:
             self._driver_problem = str(problem)
             log.warning("no driver", problem=self._driver_problem)
 
-    async def _keep_probing(self) -> None:
-        """The GPU Operator may still be installing the driver."""
-        while self._slices.driver is None:
+    async def _keep_probing(self) -> NoReturn:
+        """The driver may not be installed yet or may be replaced, and a card that was skipped may be put right."""
+        while True:
             await asyncio.sleep(_PROBE_AGAIN_SECONDS)
-            await self._probe()
+            driver = self._slices.driver
+            if self._driver_problem or not driver or driver.skipped or await asyncio.to_thread(driver.outdated, _HOST):
+                await self._probe()
 
     async def _keep_releasing(self) -> NoReturn:
         while True:
             for pod_uid in self._claims.by_uid.keys() | self._claims.unreadable:
-                pod = self._pods.items.get(pod_uid)
                 try:
-                    # Kubelet calls a pod finished only once its containers have stopped. A force-deleted pod is gone
-                    # from the API server but may still run, until kubelet removes its folder.
-                    if pod.finished if pod else not await asyncio.to_thread((_KUBELET_PODS / pod_uid).exists):
-                        async with self._disk:
-                            await asyncio.to_thread(self._specs.remove, pod_uid)
-                            await asyncio.to_thread(self._slices.release, pod_uid)
+                    async with self._disk:
+                        await asyncio.to_thread(self._release_if_stopped, pod_uid)
                 except OSError as error:
                     log.warning("cannot release a claim", pod_uid=pod_uid, error=str(error))
+            self._finished &= self._claims.by_uid.keys() | self._claims.unreadable | self._pods.items.keys()
             await asyncio.sleep(_TICK_SECONDS)
+
+    def _on_pod(self, pod: Pod, gone: bool) -> None:
+        # A deleted pod is shown as finished only for an instant.
+        if pod.finished:
+            self._finished.add(pod.metadata.uid)
+
+    def _release_if_stopped(self, pod_uid: str) -> None:
+        # Kubelet calls a pod finished only once its containers have stopped. A force-deleted pod is gone from the API
+        # server but may still run, until kubelet removes its folder. One with no spec is from before a reboot.
+        if pod_uid in self._finished or not (
+            pod_uid in self._pods.items or (self._specs.of(pod_uid) and (_KUBELET_PODS / pod_uid).exists())
+        ):
+            self._specs.remove(pod_uid)
+            self._slices.release(pod_uid)
 
     async def _keep_reporting(self) -> NoReturn:
         while True:

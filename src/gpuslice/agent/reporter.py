@@ -55,7 +55,7 @@ class Reporter:
             raise refusal
 
     async def resign(self, node: str) -> None:
-        """Stop placements at once. Kubelet fails for good a pod that arrives while its device plugin is down."""
+        """Stop placements at once, without waiting for the Lease to lapse."""
         await self._delete(LEASE.path(self._namespace, names.agent_lease(node)))
 
     async def _show(self, pod: Pod, claim: Claim) -> None:

@@ -18,6 +18,7 @@ from gpuslice.placement.ledger import Charge, Ledger
 
 # A pod that finishes leaves this watch as if it had been deleted.
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_COUNTED = ("cpu", "memory", names.SLOT)
 
 
 def granted(pod: Pod) -> Allocation:
@@ -67,7 +68,8 @@ class Cluster:
         elif pod.spec.node_name:
             self.bound[uid] = pod
             shares = footprint(granted(pod), pod.roles)
-            self.ledger.charge(uid, Charge(pod.spec.node_name, *host_request(pod), shares, pod.owner))
+            slots = sum(names.SLOT in container.resources.limits for container in pod.containers)
+            self.ledger.charge(uid, Charge(pod.spec.node_name, *host_request(pod), shares, pod.owner, slots))
         elif pod.spec.scheduler_name == names.SCHEDULER:
             self.waiting[uid] = pod
 
@@ -118,12 +120,12 @@ class Cluster:
         if node is None:
             self.ledger.remove_machine(name)
             return
+        cpu, memory, slots = (parse_quantity(node.status.allocatable.get(key, "0")) for key in _COUNTED)
         if not self.handed_over(name):
             closed = f"the node lacks the label {names.NODE_LABEL}=true"
         elif inventory is None or name not in self._lease_ends:
             closed = "the node's gpuslice agent is not reporting"
         else:
-            closed = inventory.problem
-        cpu, memory = (parse_quantity(node.status.allocatable.get(key, "0")) for key in ("cpu", "memory"))
+            closed = inventory.problem or ("" if slots else f"the node's kubelet does not offer {names.SLOT} yet")
         gpus = inventory.gpus if inventory else ()
-        self.ledger.set_machine(Machine(name, math.floor(cpu * 1000), memory // MIB, gpus, closed))
+        self.ledger.set_machine(Machine(name, math.floor(cpu * 1000), memory // MIB, gpus, closed, int(slots)))

@@ -11,6 +11,9 @@ from gpuslice.model.pod import Container, Pod
 from gpuslice.model.quantity import MIB, parse_quantity
 from gpuslice.model.request import MAX_GPU_CONTAINERS, Request, phases
 
+# The API server accepts 1e400 CPUs and more. No node runs such a pod, but it can be bound, and sums must stay floats.
+_ABSURD = Fraction(2**63)
+
 
 class Refusal(msgspec.Struct, frozen=True):
     """Each problem names a field and its fix."""
@@ -69,7 +72,6 @@ def _total(pod: Pod, resource: str) -> Fraction:
 
 def _amount(amounts: dict[str, str], resource: str) -> Fraction:
     try:
-        return parse_quantity(amounts.get(resource, "0"))
+        return min(parse_quantity(amounts.get(resource, "0")), _ABSURD)
     except ValueError:
-        # Only an absurd size such as 1e9999 gets here. It informs the policy alone, and no node will take the pod.
-        return Fraction(0)
+        return _ABSURD

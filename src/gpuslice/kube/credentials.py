@@ -28,12 +28,19 @@ async def load_credentials(kubeconfig: Path | None, context: str | None) -> Cred
     return await asyncio.to_thread(_from_service_account)
 
 
+def _trusting(authority: Path | str | None) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cafile=authority)
+    # Python 3.13 insists on certificate extensions that kubectl does not, and that many clusters' certificates lack.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return tls
+
+
 def _from_service_account() -> Credentials:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
     try:
         return Credentials(
             server=str(URL.build(scheme="https", host=host, port=port)),
-            tls=ssl.create_default_context(cafile=_ACCOUNT / "ca.crt"),
+            tls=_trusting(_ACCOUNT / "ca.crt"),
             authorization=f"Bearer {(_ACCOUNT / 'token').read_text().strip()}",
         )
     except OSError as error:
@@ -49,14 +56,12 @@ async def _from_kubeconfig(path: Path | None, context: str | None) -> Credential
     found = client.Configuration()
     try:
         await config.load_kube_config(str(path) if path else None, context, found)
-        tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
+        tls = _trusting(found.ssl_ca_cert)
         if found.cert_file:
             tls.load_cert_chain(found.cert_file, found.key_file)
     except Exception as error:  # The loader lets through whatever YAML, files and exec plugins raise.
         reason = " ".join(str(error).split())
         raise ApiError(f"cannot use the kubeconfig ({reason}); set KUBECONFIG or pass --kubeconfig") from error
-    # Python 3.13 insists on certificate extensions that kubectl does not, and that many clusters' authorities lack.
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if not found.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     return Credentials(found.host.rstrip("/"), tls, found.api_key.get("BearerToken", ""), found.tls_server_name)

@@ -4,6 +4,9 @@ from typing import Literal
 
 import msgspec
 
+# No Binding lands later than this after it was sent. A new leader, and an agent that is stopping, wait it out.
+BIND_DEADLINE_SECONDS = 5
+
 
 class _Settings(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):
     pass

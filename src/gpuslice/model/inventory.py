@@ -21,3 +21,4 @@ class Machine(msgspec.Struct, frozen=True):
     host_memory_mib: int
     gpus: tuple[Gpu, ...] = ()
     closed: str = ""  # Why nothing may be placed on its GPUs now.
+    slots: int = 0  # How many GPU containers its kubelet will take.

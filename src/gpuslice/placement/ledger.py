@@ -20,6 +20,7 @@ class Charge(msgspec.Struct, frozen=True):
     host_memory_mib: int = 0
     shares: Mapping[str, Share] = {}  # By GPU UUID.
     owner: str = ""
+    slots: int = 0
 
 
 class HostRoom(NamedTuple):
@@ -40,6 +41,7 @@ class _Load:
 
     def __init__(self) -> None:
         self.pods = 0
+        self.slots = 0
         self.cpu_milli = 0
         self.host_memory_mib = 0
         self.shares: dict[str, Share] = {}
@@ -47,6 +49,7 @@ class _Load:
 
     def add(self, charge: Charge, times: int) -> None:
         self.pods += times
+        self.slots += times * charge.slots
         self.cpu_milli += times * charge.cpu_milli
         self.host_memory_mib += times * charge.host_memory_mib
         for uuid, share in charge.shares.items():
@@ -109,6 +112,9 @@ class Ledger:
 
     def pods_of(self, owner: str, node: str) -> int:
         return self._loads[node].owners[owner] if owner and node in self._loads else 0
+
+    def free_slots(self, node: str) -> int:
+        return self.machines[node].slots - (self._loads[node].slots if node in self._loads else 0)
 
     def held(self, node: str, without: Collection[str] = ()) -> dict[str, Share]:
         """How much of each of a node's GPUs is held, by UUID, if the pods named in `without` were gone."""

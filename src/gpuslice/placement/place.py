@@ -64,7 +64,8 @@ def place(ledger: Ledger, request: Request, policy: Policy, among: Set[str] | No
         for need, cards in zip(request.needs, tied[chosen].layout.cards, strict=True)
     }
     shares = footprint(allocation, {need.container: need.role for need in request.needs})
-    return Placement(allocation, Charge(node, request.cpu_milli, request.host_memory_mib, shares, request.owner))
+    charge = Charge(node, request.cpu_milli, request.host_memory_mib, shares, request.owner, len(allocation))
+    return Placement(allocation, charge)
 
 
 def rank(ledger: Ledger, request: Request, policy: Policy, among: Set[str]) -> dict[str, Cost]:

@@ -40,5 +40,9 @@ for private in /run /var/log /var/lib/kubelet /var/lib/containerd /var/lib/cni /
 done
 mount --make-rshared /
 
+if [ ! -e "$folder/kubelet.json" ] || ! kubelet --version >/dev/null; then
+    echo "a node cannot see the state or cache folder; set GPUSLICE_SANDBOX and XDG_CACHE_HOME to folders in /tmp" >&2
+    exit 1
+fi
 echo ready
 exec sleep infinity

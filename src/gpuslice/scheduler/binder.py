@@ -9,13 +9,13 @@ from gpuslice.kube.errors import ApiError, Conflict, NotFound, Refused
 from gpuslice.kube.kinds import POD
 from gpuslice.model import names
 from gpuslice.model.allocation import encode_record
+from gpuslice.model.config import BIND_DEADLINE_SECONDS
 from gpuslice.model.pod import Pod
 from gpuslice.scheduler.decisions import TryAgain
 from gpuslice.scheduler.reservations import Reservation, Reservations
 
 log = structlog.get_logger()
 
-BIND_DEADLINE_SECONDS = 5
 _ATTEMPTS = 3
 _WATCH_PATIENCE_SECONDS = 30
 

@@ -14,6 +14,7 @@ from gpuslice.placement.place import options, place, rank
 from gpuslice.placement.policy import Policy
 from gpuslice.placement.reasons import why_not
 from gpuslice.scheduler.reservations import Reservation, Reservations, Stage
+from gpuslice.scheduler.waking import TurnedAway
 
 _TOP_SCORE = 10
 
@@ -33,7 +34,7 @@ class Decisions:
         self._ledger = cluster.ledger
         self._reservations = reservations
         self._policy = policy
-        self._looked_at: dict[str, int] = {}  # The ledger's count of openings when each waiting pod was last tried.
+        self.turned_away = TurnedAway(cluster, reservations)
 
     def filter(self, pod: Pod, nodes: Sequence[str]) -> Filtered:
         """One node, reserved; or every node that fits, if preferences have to be weighed; or the reasons."""
@@ -44,6 +45,8 @@ class Decisions:
             return Filtered(nodes)
         if earlier := self._still_good(pod.metadata.uid, offered):
             return Filtered([self._reservations.hold(pod, earlier.placement).placement.node])
+        crowded = self._crowded(request, offered)
+        offered -= crowded.keys()
         if pod.has_preferences or not offered.isdisjoint(self._cluster.discouraged):
             fitting = {node for option in options(self._ledger, request, offered) for node in option.nodes}
             if len(fitting) > 1 and (pod.has_preferences or not fitting.isdisjoint(self._cluster.discouraged)):
@@ -51,8 +54,8 @@ class Decisions:
         if placement := place(self._ledger, request, self._policy, offered):
             self._reservations.hold(pod, placement)
             return Filtered([placement.node])
-        self._looked_at[pod.metadata.uid] = self._ledger.openings
-        return Filtered(reasons=why_not(self._ledger, request, nodes))
+        self.turned_away.add(pod, nodes)
+        return Filtered(reasons=why_not(self._ledger, request, offered) | crowded)
 
     def prioritize(self, pod: Pod, nodes: Sequence[str]) -> dict[str, int]:
         """Scores by the policy's order, from 10 for the best down towards 0."""
@@ -83,6 +86,8 @@ class Decisions:
             request = _request(pod)
             if isinstance(request, Refusal):
                 raise TryAgain(str(request))
+            if crowded := self._crowded(request, [node]):
+                raise TryAgain(crowded[node])
             placement = place(self._ledger, request, self._policy, {node})
             if placement is None:
                 raise TryAgain(f"on {node}, {why_not(self._ledger, request, [node])[node]}")
@@ -90,27 +95,19 @@ class Decisions:
         self._reservations.sending(reservation)
         return reservation
 
-    def newly_fitting(self) -> list[Pod]:
-        """Pods that were turned away, and that room has opened for since."""
-        waiting, found = self._cluster.waiting, []
-        self._looked_at = {uid: openings for uid, openings in self._looked_at.items() if uid in waiting}
-        fits: dict[Request, bool] = {}
-        for uid, pod in waiting.items():
-            if self._looked_at.get(uid) == self._ledger.openings or self._reservations.get(uid):
-                continue
-            if pod.unscheduled is None or pod.unscheduled.reason != "Unschedulable":
-                continue
-            self._looked_at[uid] = self._ledger.openings
-            request = _request(pod)
-            if isinstance(request, Request) and request.needs:
-                if request not in fits:
-                    fits[request] = any(options(self._ledger, request))
-                if fits[request]:
-                    found.append(pod)
-        return found
+    def _crowded(self, request: Request, nodes: Collection[str]) -> dict[str, str]:
+        """The open nodes whose kubelet would reject the pod for want of slots, with the reason.
 
-    def look_again_at(self, pod: Pod) -> None:
-        self._looked_at.pop(pod.metadata.uid, None)
+        kube-scheduler could count slots, but it never retries a pod that it refused so when a node gains them: its
+        check of a changed node forgets which resources it was told to ignore.
+        """
+        wanted, machines = len(request.needs), self._ledger.machines
+        reason = f"the node has fewer than {wanted} {names.SLOT} free, and each GPU container takes one"
+        return {
+            node: reason
+            for node in nodes
+            if node in machines and self._ledger.free_slots(node) < wanted and not machines[node].closed
+        }
 
     def _still_good(self, pod_uid: str, offered: Collection[str]) -> Reservation | None:
         """The pod's earlier reservation, if it can stand. One that cannot is released."""

@@ -10,7 +10,7 @@ from gpuslice.kube.client import Client
 from gpuslice.kube.kinds import LEASE, Lease
 from gpuslice.kube.mirror import Mirror
 from gpuslice.model import names
-from gpuslice.scheduler.binder import BIND_DEADLINE_SECONDS
+from gpuslice.model.config import BIND_DEADLINE_SECONDS
 from gpuslice.scheduler.decisions import TryAgain
 from gpuslice.scheduler.term import Term
 

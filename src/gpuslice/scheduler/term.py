@@ -44,13 +44,11 @@ class Term:
 
     async def tick(self) -> None:
         await asyncio.gather(*map(self._binder.settle, self._reservations.sweep()))
-        # kube-scheduler hears of no opening that comes from a Lease, a GpuNode or an expired reservation. It can also
-        # retry a pod before our own watch has shown the deletion that made room. Either pod would wait five minutes.
-        for pod in self.decisions.newly_fitting():
+        for pod in self.decisions.turned_away.to_wake():
             if pod.metadata.uid not in self.cluster.waiting:
                 continue
             try:
                 await self._binder.nudge(pod)
             except ApiError as error:
                 log.warning("cannot wake a pod", pod=pod.key, error=str(error))
-                self.decisions.look_again_at(pod)
+                self.decisions.turned_away.not_woken(pod)

@@ -3,6 +3,7 @@
 #include "spec.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -61,6 +62,14 @@ static void choose_devices(struct spec *spec, const struct state *state, const c
         fail("no GPU is left to describe");
 }
 
+// The real command drafts its spec in a temporary file, even when the spec goes to standard output.
+static void require_temporary_folder(void) {
+    const char *folder = getenv("TMPDIR");
+    folder = folder && *folder ? folder : "/tmp";
+    if (access(folder, W_OK))
+        fail("cannot create a temporary file in %s", folder);
+}
+
 int main(int count, char **arguments) {
     if (count < 3 || !same(arguments[1], "cdi") || !same(arguments[2], "generate"))
         fail("the only command is `cdi generate`");
@@ -87,6 +96,7 @@ int main(int count, char **arguments) {
     spec.library_folder = find_library_folder(&spec);
     choose_names(&spec, &strategies);
     choose_devices(&spec, state, dev, &ids);
+    require_temporary_folder();
     print_spec(&spec);
     return fflush(stdout) != 0;
 }

@@ -24,13 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%gpuslice/agent/deviceplugin/api.proto\x12\x07v1beta1\"\x07\n\x05\x45mpty\"%\n\x07Options\x12\x1a\n\x12pre_start_required\x18\x01 \x01(\x08\"n\n\x0fRegisterRequest\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x15\n\rresource_name\x18\x03 \x01(\t\x12!\n\x07options\x18\x04 \x01(\x0b\x32\x10.v1beta1.Options\"$\n\x06\x44\x65vice\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06health\x18\x02 \x01(\t\".\n\nDeviceList\x12 \n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x0f.v1beta1.Device\"\x18\n\tDeviceIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"9\n\x0f\x41llocateRequest\x12&\n\ncontainers\x18\x01 \x03(\x0b\x32\x12.v1beta1.DeviceIds\"\x19\n\tCdiDevice\x12\x0c\n\x04name\x18\x01 \x01(\t\":\n\x0f\x43ontainerAnswer\x12\'\n\x0b\x63\x64i_devices\x18\x05 \x03(\x0b\x32\x12.v1beta1.CdiDevice\"@\n\x10\x41llocateResponse\x12,\n\ncontainers\x18\x01 \x03(\x0b\x32\x18.v1beta1.ContainerAnswerb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%gpuslice/agent/deviceplugin/api.proto\x12\x07v1beta1\"\x07\n\x05\x45mpty\"%\n\x07Options\x12\x1a\n\x12pre_start_required\x18\x01 \x01(\x08\"n\n\x0fRegisterRequest\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x15\n\rresource_name\x18\x03 \x01(\t\x12!\n\x07options\x18\x04 \x01(\x0b\x32\x10.v1beta1.Options\"$\n\x06\x44\x65vice\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06health\x18\x02 \x01(\t\".\n\nDeviceList\x12 \n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x0f.v1beta1.Device\"\x18\n\tDeviceIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"9\n\x0f\x41llocateRequest\x12&\n\ncontainers\x18\x01 \x03(\x0b\x32\x12.v1beta1.DeviceIds\"\x19\n\tCdiDevice\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x99\x01\n\x0f\x43ontainerAnswer\x12\x30\n\x04\x65nvs\x18\x01 \x03(\x0b\x32\".v1beta1.ContainerAnswer.EnvsEntry\x12\'\n\x0b\x63\x64i_devices\x18\x05 \x03(\x0b\x32\x12.v1beta1.CdiDevice\x1a+\n\tEnvsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"@\n\x10\x41llocateResponse\x12,\n\ncontainers\x18\x01 \x03(\x0b\x32\x18.v1beta1.ContainerAnswerb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'gpuslice.agent.deviceplugin.api_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_CONTAINERANSWER_ENVSENTRY']._loaded_options = None
+  _globals['_CONTAINERANSWER_ENVSENTRY']._serialized_options = b'8\001'
   _globals['_EMPTY']._serialized_start=50
   _globals['_EMPTY']._serialized_end=57
   _globals['_OPTIONS']._serialized_start=59
@@ -47,8 +49,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ALLOCATEREQUEST']._serialized_end=379
   _globals['_CDIDEVICE']._serialized_start=381
   _globals['_CDIDEVICE']._serialized_end=406
-  _globals['_CONTAINERANSWER']._serialized_start=408
-  _globals['_CONTAINERANSWER']._serialized_end=466
-  _globals['_ALLOCATERESPONSE']._serialized_start=468
-  _globals['_ALLOCATERESPONSE']._serialized_end=532
+  _globals['_CONTAINERANSWER']._serialized_start=409
+  _globals['_CONTAINERANSWER']._serialized_end=562
+  _globals['_CONTAINERANSWER_ENVSENTRY']._serialized_start=519
+  _globals['_CONTAINERANSWER_ENVSENTRY']._serialized_end=562
+  _globals['_ALLOCATERESPONSE']._serialized_start=564
+  _globals['_ALLOCATERESPONSE']._serialized_end=628
 # @@protoc_insertion_point(module_scope)

@@ -19,6 +19,8 @@ log = structlog.get_logger()
 
 _SOCKET = "gpuslice.sock"
 _OPTIONS = api_pb2.Options(pre_start_required=True)
+# CUDA images say "all". A runtime with CDI turned off would otherwise give them every card, with no limiter.
+_NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
 _POLL_SECONDS = 0.2
 _PATIENCE_SECONDS = 20  # Kubelet gives PreStartContainer 30.
 
@@ -30,6 +32,7 @@ class DevicePlugin:
 
     def __init__(self, folder: Path, start: Callable[[str, str, str], Awaitable[None]]) -> None:
         """`start(pod_uid, container, cdi_device)` makes that CDI device, or raises CannotStart."""
+        self.registered = asyncio.Event()
         self._folder = folder
         self._start = start
         self._slots = 0
@@ -71,6 +74,7 @@ class DevicePlugin:
                 log.warning("cannot register with kubelet", error=error.details())
                 return False
         log.info("registered with kubelet", slots=self._slots)
+        self.registered.set()
         return True
 
     def _handlers(self) -> grpc.GenericRpcHandler:
@@ -100,7 +104,9 @@ class DevicePlugin:
         # An error here would fail the pod for good, so all work waits for PreStartContainer. The name is new on every
         # call because containerd reloads specs lazily: one named after the slot could be the last holder's.
         answers = [
-            api_pb2.ContainerAnswer(cdi_devices=[api_pb2.CdiDevice(name=f"{KIND}=s{secrets.token_hex(12)}")])
+            api_pb2.ContainerAnswer(
+                envs=_NO_GPUS, cdi_devices=[api_pb2.CdiDevice(name=f"{KIND}=s{secrets.token_hex(12)}")]
+            )
             for _ in request.containers
         ]
         return api_pb2.AllocateResponse(containers=answers)

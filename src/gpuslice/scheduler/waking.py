@@ -1,0 +1,64 @@
+"""Finds the waiting pods that room has opened for. No I/O.
+
+kube-scheduler hears of no opening that comes from a Lease, a GpuNode or an expired reservation. It can also retry a pod
+before our own watch has shown the deletion that made room. Either pod would wait five minutes.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpuslice.cluster.state import Cluster
+from gpuslice.dialects.read import read_request
+from gpuslice.model.pod import Pod
+from gpuslice.model.request import Request
+from gpuslice.placement.place import options
+from gpuslice.scheduler.reservations import Reservations
+
+
+class _Tried(NamedTuple):
+    openings: int  # The ledger's count when the pod was last found not to fit.
+    nodes: frozenset[str] | None  # Those that kube-scheduler would accept, if we know.
+
+
+_BEFORE_OUR_TERM = _Tried(-1, None)
+
+
+class TurnedAway:
+    def __init__(self, cluster: Cluster, reservations: Reservations) -> None:
+        self._cluster = cluster
+        self._reservations = reservations
+        self._tried: dict[str, _Tried | None] = {}  # None from a pod's waking until it is turned away again.
+        self._node_sets: dict[frozenset[str], frozenset[str]] = {}  # So that pods with the same nodes share one set.
+
+    def add(self, pod: Pod, nodes: Iterable[str]) -> None:
+        offered = frozenset(nodes)
+        shared = self._node_sets.setdefault(offered, offered)
+        self._tried[pod.metadata.uid] = _Tried(self._cluster.ledger.openings, shared)
+
+    def not_woken(self, pod: Pod) -> None:
+        self._tried.pop(pod.metadata.uid, None)
+
+    def to_wake(self) -> list[Pod]:
+        ledger, waiting = self._cluster.ledger, self._cluster.waiting
+        self._tried = {uid: tried for uid, tried in self._tried.items() if uid in waiting}
+        self._node_sets = {tried.nodes: tried.nodes for tried in self._tried.values() if tried and tried.nodes}
+        found = []
+        fits: dict[tuple[Request, frozenset[str] | None], bool] = {}
+        for uid, pod in waiting.items():
+            tried = self._tried.get(uid, _BEFORE_OUR_TERM)
+            if tried is None or tried.openings == ledger.openings or self._reservations.get(uid):
+                continue
+            if pod.unscheduled is None or pod.unscheduled.reason != "Unschedulable":
+                continue
+            request = read_request(pod)
+            if not (isinstance(request, Request) and request.needs):
+                self._tried[uid] = None
+                continue
+            if (request, tried.nodes) not in fits:
+                fits[request, tried.nodes] = any(options(ledger, request, tried.nodes))
+            if fits[request, tried.nodes]:
+                self._tried[uid] = None
+                found.append(pod)
+            else:
+                self._tried[uid] = _Tried(ledger.openings, tried.nodes)
+        return found
