@@ -25,6 +25,7 @@ class ControlPlane:
 
     def __init__(self, folder: Folder, plan: Plan) -> None:
         self._folder = folder
+        self._has_pods = bool(plan.nodes)
         self._address, self._port = (API_ADDRESS, 443) if plan.nodes else ("127.0.0.1", free_port())
         certificate, key = self_signed(["localhost", "kubernetes.default.svc"], [self._address])
         folder.certificate.write_bytes(certificate)
@@ -87,7 +88,7 @@ class ControlPlane:
             "--allow-privileged=true",
             "--endpoint-reconciler-type=none",
             # There is no kube-proxy and no DNS, so it calls pods and kubelets at their own addresses.
-            "--enable-aggregator-routing=true",
+            f"--enable-aggregator-routing={self._has_pods}",
             "--kubelet-preferred-address-types=InternalIP",
         )
 
