@@ -1,4 +1,4 @@
-"""`./dev demo`: the main job, on a sandbox of its own. Every line that it prints was checked against the cluster."""
+"""`./dev demo`: the main job, on a sandbox of its own. It fails unless each step turns out as it says."""
 
 import signal
 import sys
@@ -26,6 +26,10 @@ def say(text: str, *, true: bool = True) -> None:
     out.print(f"  {text}", soft_wrap=True)
 
 
+def cards(mib_by_uuid: dict[str, int]) -> str:
+    return " and ".join(f"{uuid[:12]} with {mib} MiB" for uuid, mib in mib_by_uuid.items())
+
+
 def share_one_card(sandbox: Sandbox, *, real: bool) -> None:
     heading("1. Three pods ask for slices of one 15360 MiB card")
     sandbox.create(
@@ -39,13 +43,13 @@ def share_one_card(sandbox: Sandbox, *, real: bool) -> None:
         if real:
             seen = sandbox.seen_by(name)
             uuid = sandbox.status()["nodes"][0]["gpus"][0]["uuid"]
-            say(f"{asked}, and sees {seen['cuda']}", true=seen["cuda"] == seen["nvml"] == {uuid: mib})
+            say(f"{asked}, and sees {cards(seen['cuda'])}", true=seen["cuda"] == seen["nvml"] == {uuid: mib})
         else:
             say(f"{asked}, and is placed on {sandbox.node_of(name)}")
 
 
 def ask_for_too_much(sandbox: Sandbox) -> None:
-    heading(f"2. greedy holds {HELD_MIB} MiB of its 4096, and asks CUDA for 3072 more. The card itself has room")
+    heading(f"2. greedy holds {HELD_MIB} of its 4096 MiB and asks for 3072 more, which the card has")
     (answer,) = sandbox.probe_in("greedy", "3072")["allocations"]
     say(f"greedy   gets {answer}", true=answer == OUT_OF_MEMORY)
     for name in ("notebook", "server"):
@@ -64,7 +68,10 @@ def wait_for_room(sandbox: Sandbox, *, real: bool) -> None:
     sandbox.run("kubectl", "delete", "pod", "greedy", "--wait=false")
     if real:
         seen = sandbox.seen_by("late")["cuda"]
-        say(f"late runs {time.monotonic() - started:.0f} s later, and sees {seen}", true=[*seen.values()] == [4096])
+        say(
+            f"late runs {time.monotonic() - started:.0f} s later, and sees {cards(seen)}",
+            true=[*seen.values()] == [4096],
+        )
     else:
         node = sandbox.node_of("late")
         say(f"late is placed on {node} {time.monotonic() - started:.0f} s later")

@@ -9,6 +9,7 @@ import structlog
 from gpuslice import bundle
 from gpuslice.agent.cdi import SpecFolder
 from gpuslice.agent.claims import Claim, Claims, claim_for
+from gpuslice.agent.departures import Departures
 from gpuslice.agent.deviceplugin.server import DevicePlugin
 from gpuslice.agent.driver import DriverProblem, probe
 from gpuslice.agent.errors import NotYet
@@ -21,7 +22,6 @@ from gpuslice.kube.errors import ApiError
 from gpuslice.kube.kinds import NODE, POD, GpuNodeStatus, Node
 from gpuslice.kube.mirror import Mirror
 from gpuslice.model.config import BIND_DEADLINE_SECONDS, Config
-from gpuslice.model.pod import Pod
 
 log = structlog.get_logger()
 
@@ -45,12 +45,12 @@ class Agent:
         self._claims = Claims(_STATE / "claims")
         self._slices = Slices(self._claims, Limits(bundle.LIMITER, _STATE / "lib", _RUNTIME / "pods"))
         self._specs = SpecFolder(_CDI)
+        self._departures = Departures(self._specs, _KUBELET_PODS)
         self._disk = asyncio.Lock()
         self._plugin = DevicePlugin(_PLUGINS, self._start)
         self._reporter = Reporter(client, config.namespace)
         self._nodes = Mirror(NODE, params={"fieldSelector": f"metadata.name={node_name}"})
-        self._pods = Mirror(POD, self._on_pod, params={"fieldSelector": f"spec.nodeName={node_name}"})
-        self._finished: set[str] = set()
+        self._pods = Mirror(POD, self._departures.on_pod, params={"fieldSelector": f"spec.nodeName={node_name}"})
         self._driver_problem = ""
 
     async def run(self) -> None:
@@ -110,28 +110,20 @@ class Agent:
 
     async def _keep_releasing(self) -> NoReturn:
         while True:
-            for pod_uid in self._claims.by_uid.keys() | self._claims.unreadable:
-                try:
-                    async with self._disk:
-                        await asyncio.to_thread(self._release_if_stopped, pod_uid)
-                except OSError as error:
-                    log.warning("cannot release a claim", pod_uid=pod_uid, error=str(error))
-            self._finished &= self._claims.by_uid.keys() | self._claims.unreadable | self._pods.items.keys()
+            async with self._disk:
+                claimed = self._claims.by_uid.keys() | self._claims.unreadable
+                self._departures.forget_all_but(claimed)
+                await asyncio.to_thread(self._release_stopped, claimed)
             await asyncio.sleep(_TICK_SECONDS)
 
-    def _on_pod(self, pod: Pod, gone: bool) -> None:
-        # A deleted pod is shown as finished only for an instant.
-        if pod.finished:
-            self._finished.add(pod.metadata.uid)
-
-    def _release_if_stopped(self, pod_uid: str) -> None:
-        # Kubelet calls a pod finished only once its containers have stopped. A force-deleted pod is gone from the API
-        # server but may still run, until kubelet removes its folder. One with no spec is from before a reboot.
-        if pod_uid in self._finished or not (
-            pod_uid in self._pods.items or (self._specs.of(pod_uid) and (_KUBELET_PODS / pod_uid).exists())
-        ):
-            self._specs.remove(pod_uid)
-            self._slices.release(pod_uid)
+    def _release_stopped(self, pod_uids: set[str]) -> None:
+        for pod_uid in pod_uids:
+            try:
+                if self._departures.stopped(pod_uid):
+                    self._specs.remove(pod_uid)
+                    self._slices.release(pod_uid)
+            except OSError as error:
+                log.warning("cannot release a claim", pod_uid=pod_uid, error=str(error))
 
     async def _keep_reporting(self) -> NoReturn:
         while True:
