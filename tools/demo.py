@@ -97,7 +97,7 @@ def main() -> None:
     if real:
         heading("The GPUs were simulated. Kubernetes, containerd and gpuslice were real.")
     else:
-        heading("The GPUs were simulated, and this showed placement alone. Run it as root to see the limits hold.")
+        heading("The GPUs were simulated, and this showed placement alone.\nRun it as root to see the limits hold.")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from gpuslice.sandbox.plan import Folder
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PATIENCE_SECONDS = 120
+_REAPING_SECONDS = 3  # The dead show in `ps` until the host's init collects them, which some never do.
 
 
 class _Stat(NamedTuple):
@@ -60,9 +61,12 @@ class Running(msgspec.Struct, frozen=True):
             return
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while any(stat and stat.alive and stat.group == self.pid for stat in map(_stat, _all_pids())):
-            if time.monotonic() > deadline:
+        killed = time.monotonic()
+        while members := [stat for stat in map(_stat, _all_pids()) if stat and stat.group == self.pid]:
+            waited = time.monotonic() - killed
+            if waited > _REAPING_SECONDS and not any(stat.alive for stat in members):
+                return
+            if waited > _PATIENCE_SECONDS:
                 raise SandboxError(f"process group {self.pid} is still there {_PATIENCE_SECONDS} s after SIGKILL")
             time.sleep(0.05)
 
