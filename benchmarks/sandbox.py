@@ -16,7 +16,7 @@ ROUNDS = 5
 
 
 def idle(name: str, **limits: object) -> Json:
-    return pod(name, container(**limits) | {"command": ["sh", "-c", "trap exit TERM; sleep 3600 & wait"]})
+    return pod(name, container("main", **limits) | {"command": ["sh", "-c", "trap exit TERM; sleep 3600 & wait"]})
 
 
 def until_running(sandbox: Sandbox, count: int, act: Callable[[], object]) -> float:

@@ -22,7 +22,7 @@ class Failed(Exception):
     pass
 
 
-def container(name: str = "main", *arguments: str, **limits: object) -> Json:
+def container(name: str = "main", /, *arguments: str, **limits: object) -> Json:
     """A container that runs the probe, with `gpuslice.io/` limits."""
     resources = {"limits": {f"gpuslice.io/{resource}": amount for resource, amount in limits.items()}}
     return {"name": name, "image": IMAGE, "command": [*PROBE, *arguments], "resources": resources}
