@@ -55,6 +55,7 @@ def quota(gib):
         ({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}}, "do-not-disrupt"),
         ({"metadata": {"annotations": {"gpuslice.io/resize-answer": "{}"}}}, "resize"),
         ({"metadata": {"labels": {"kueue.x-k8s.io/managed": "true"}}}, "gate"),
+        ({"metadata": {"labels": {"leaderworkerset.sigs.k8s.io/name": "llm"}}}, "whole group"),
         ({"volumes": [{"hostPath": {"path": "/data"}}]}, "hostPath"),
         ({"volumes": [{"emptyDir": {}}]}, "--delete-emptydir-data"),
         ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, "cannot judge"),
@@ -81,6 +82,9 @@ def test_a_pod_that_might_not_come_back_whole_is_left_alone(world, pod, reason):
         (lambda owner: owner["spec"]["template"]["spec"].update(schedulingGates=[{"name": "g"}]), "gate"),
         (lambda owner: limits_of(owner).update({"gpuslice.io/memory": "5Gi"}), "template"),
         (lambda owner: limits_of(owner).update(cpu="2"), "template"),
+        (lambda owner: limits_of(owner).update({"rdma/ib": "1"}), "template"),
+        (lambda owner: owner["spec"]["template"]["spec"]["containers"][0].update(ports=[{"hostPort": 80}]), "template"),
+        (lambda owner: owner["spec"].update(replicas=3) or owner["status"].update(replicas=2), "short of pods"),
     ],
 )
 def test_the_controller_must_be_able_to_make_the_same_pod_again(world, change, reason):
@@ -88,6 +92,16 @@ def test_the_controller_must_be_able_to_make_the_same_pod_again(world, change, r
     assert verdict(world) == {"a", "b", "c"}
     change(world.controllers["p"])
     assert reason in verdict(world)
+
+
+def test_an_eviction_does_not_roll_out_an_image_that_was_edited_into_a_bare_replica_set(world):
+    world.add("p", 4, "a")
+    owner = world.controllers["p"]
+    owner["spec"]["template"]["spec"]["containers"][0]["image"] = "another"
+    assert "template" in verdict(world)
+    # A Deployment never edits a template, so there the difference is the work of a webhook.
+    owner["metadata"]["ownerReferences"] = [{"uid": "web", "controller": True, "kind": "Deployment"}]
+    assert verdict(world) == {"a", "b", "c"}
 
 
 def limits_of(owner):
@@ -154,6 +168,50 @@ def test_readiness_budgets_quotas_and_the_flag_for_emptydir_count(world):
     assert now() == "it is not ready"
 
 
+def counted(key, used, hard):
+    return {"metadata": {"name": "q", "namespace": "default"}, "status": {"used": {key: used}, "hard": {key: hard}}}
+
+
+@pytest.mark.parametrize(
+    ("key", "used", "hard", "moves"),
+    [
+        ("pods", "3", "2", False),
+        ("count/pods", "3", "2", False),
+        ("pods", "2", "2", True),
+        ("requests.gpuslice.io/memory", "12Gi", "8Gi", False),
+        ("limits.cpu", "2500m", "2", False),
+        ("cpu", "2500m", "2", False),
+        ("limits.memory", "2Gi", "1Gi", True),
+        ("services", "3", "2", True),
+        ("pods", "3", "1e9999", True),
+    ],
+)
+def test_a_pod_stays_if_kubernetes_own_quota_would_refuse_its_replacement(world, key, used, hard, moves):
+    world.add("p", 4, "a")["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "1"
+    world.quotas = [counted(key, used, hard)]
+    assert ("ResourceQuota q" not in verdict(world)) == moves
+
+
+def test_a_pod_stays_if_a_controller_that_is_short_of_pods_could_take_its_quota(world):
+    world.add("p", 4, "a")
+    world.controllers["rival"] = {"metadata": {"uid": "rival", "namespace": "default"}}
+    world.quotas = [counted("pods", "1", "2")]
+    assert verdict(world) == {"a", "b", "c"}
+    world.quotas = [counted("pods", "1", "1")]
+    assert "could take" in verdict(world)
+
+
+@pytest.mark.parametrize(
+    ("gib", "spec", "moves"),
+    [(4, {}, False), (2, {}, True), (7, {}, True), (4, {"schedulingGates": [{"name": "g"}]}, True)],
+)
+def test_a_pod_stays_if_one_that_waits_for_quota_would_take_its_share(world, gib, spec, moves):
+    world.add("p", 4, "a")
+    world.add("rival", gib, **spec)
+    world.quotas = [quota(6)]
+    assert ("could take" not in verdict(world)) == moves
+
+
 @pytest.fixture
 def fragmented(world):
     for node in "abc":
@@ -191,3 +249,12 @@ def test_nobody_is_moved_for_room_that_is_about_to_open(fragmented):
 def test_fewer_cards_than_were_asked_for_are_no_plan(fragmented):
     advice = advise(fragmented.survey(), cards=2, max_moves=5)
     assert (advice.plan, advice.report.moves, advice.report.no_plan[-9:]) == (None, [], "--cards 1")
+
+
+def test_nobody_is_moved_to_free_a_card_on_a_node_that_takes_no_pods(world):
+    world.add("p", 4, "a")
+    world.add("bare", 4, "b", kind="")
+    assert advise(world.survey(), max_moves=5).plan
+    world.nodes["a"]["spec"] = {"unschedulable": True}
+    advice = advise(world.survey(), max_moves=5)
+    assert (advice.plan, "unschedulable" in advice.report.notes[0]) == (None, True)

@@ -6,13 +6,13 @@ import copy
 import msgspec
 
 from gpuslice.cluster.state import Cluster
-from gpuslice.defrag.objects import Controller, PodTerms
+from gpuslice.defrag.objects import Controller, CountedQuota, PodTerms
 from gpuslice.defrag.snapshot import Snapshot
 from gpuslice.defrag.survey import Survey
 from gpuslice.dialects.read import Dialects
 from gpuslice.kube.errors import Conflict
 from gpuslice.kube.evictions import Budget
-from gpuslice.kube.kinds import GpuNode, GpuNodeStatus, Node, ResourceQuota
+from gpuslice.kube.kinds import GpuNode, GpuNodeStatus, Node
 from gpuslice.model.allocation import Grant, Record, encode_record
 from gpuslice.model.inventory import Gpu
 from gpuslice.model.pod import Meta
@@ -77,7 +77,7 @@ class World:
             {pod["metadata"]["uid"]: decoded(pod, PodTerms).spec for pod in self.pods.values()},
             {one.metadata.uid: one for one in decoded(list(self.controllers.values()), list[Controller])},
             decoded(self.budgets, list[Budget]),
-            decoded(self.quotas, list[ResourceQuota]),
+            decoded(self.quotas, list[CountedQuota]),
         )
         return Survey(snapshot, **options)
 

@@ -8,7 +8,7 @@ from gpuslice.defrag.survey import Survey
 from gpuslice.model.pod import Pod
 from gpuslice.placement.defrag import NoPlan, Plan, free_cards, let_in
 from gpuslice.placement.defrag_fence import MAX_IDLE_NODES, idle_in_reach
-from gpuslice.placement.defrag_sites import Mover
+from gpuslice.placement.defrag_sites import Mover, Scene
 
 _MAX_SEARCHES = 3  # For waiting pods that the user did not name. Each takes seconds on a large cluster.
 
@@ -69,7 +69,17 @@ def _for_pod(survey: Survey, pod: Pod, verdict: Mover | str, max_moves: int) -> 
 
 
 def _for_cards(survey: Survey, cards: int | None, max_moves: int) -> Advice:
-    plan = free_cards(survey.scene, cards, max_moves)
+    # An empty card is no gain on a node that takes no pods.
+    scene, shut = survey.scene, {name for name, node in survey.cluster.nodes.items() if node.spec.unschedulable}
+    movers = {uid: mover for uid, mover in scene.movers.items() if scene.ledger.charges[uid].node not in shut}
+    advice = _freeing(scene._replace(movers=movers), cards, max_moves)
+    if stay := len(scene.movers) - len(movers):
+        advice.report.notes.append(f"No card of an unschedulable node is freed, so {counted(stay, 'pod')} must stay.")
+    return advice
+
+
+def _freeing(scene: Scene, cards: int | None, max_moves: int) -> Advice:
+    plan = free_cards(scene, cards, max_moves)
     if isinstance(plan, NoPlan):
         return Advice(Report(proven=plan.proven, no_plan=_none(plan, max_moves, "free a card")))
     if cards and len(plan.freed) < cards:
@@ -77,7 +87,7 @@ def _for_cards(survey: Survey, cards: int | None, max_moves: int) -> Advice:
         return Advice(
             Report(no_plan=f"the best plan found within {_limit(max_moves)} frees {found}; ask for --cards {found}")
         )
-    return Advice(Report(frees=places_of(survey.scene.ledger, plan.freed)), plan)
+    return Advice(Report(frees=places_of(scene.ledger, plan.freed)), plan)
 
 
 def _limit(max_moves: int) -> str:

@@ -3,7 +3,7 @@
 import msgspec
 
 from gpuslice.kube.evictions import Requirement, Selector
-from gpuslice.kube.kinds import Kind
+from gpuslice.kube.kinds import Kind, ResourceQuota
 from gpuslice.model.pod import ApiObject, ApiStruct
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -74,6 +74,7 @@ class Port(ApiStruct, frozen=True):
 
 class Ports(ApiStruct, frozen=True):
     ports: tuple[Port, ...] = ()
+    image: str = ""
 
 
 class Terms(ApiStruct, frozen=True):
@@ -96,6 +97,7 @@ class ControllerSpec(ApiStruct, frozen=True):
     replicas: int = 1
     template: msgspec.Raw = msgspec.Raw(b"{}")
     pod_management_policy: str = ""
+    volume_claim_templates: tuple[ApiObject, ...] = ()
 
 
 class ControllerStatus(ApiStruct, frozen=True):
@@ -109,6 +111,18 @@ class Controller(ApiObject, frozen=True):
     status: ControllerStatus = ControllerStatus()
 
 
+class QuotaStatus(ApiStruct, frozen=True):
+    hard: dict[str, str] = msgspec.field(default_factory=dict)
+    used: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class CountedQuota(ResourceQuota, frozen=True):
+    """With Kubernetes' own sums, by which it refuses to create a pod."""
+
+    status: QuotaStatus = QuotaStatus()
+
+
+COUNTED_QUOTA = Kind("v1", "ResourceQuota", CountedQuota)
 POD_TERMS = Kind("v1", "Pod", PodTerms)
 # Those that make a new pod for each that is evicted, and count nothing against the workload for it.
 CONTROLLERS = {

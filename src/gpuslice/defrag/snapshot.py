@@ -7,11 +7,11 @@ from typing import NamedTuple
 from gpuslice.cluster.packed import Packed
 from gpuslice.cluster.settings import find_settings
 from gpuslice.cluster.state import UNFINISHED, Cluster
-from gpuslice.defrag.objects import CONTROLLERS, POD_TERMS, Controller, Terms
+from gpuslice.defrag.objects import CONTROLLERS, COUNTED_QUOTA, POD_TERMS, Controller, Terms
 from gpuslice.dialects.read import Dialects
 from gpuslice.kube.client import Client
 from gpuslice.kube.evictions import BUDGET, Budget
-from gpuslice.kube.kinds import RESOURCE_QUOTA, ResourceQuota
+from gpuslice.kube.kinds import ResourceQuota
 
 
 class Snapshot(NamedTuple):
@@ -30,7 +30,7 @@ async def take_snapshot(client: Client) -> Snapshot:
     await client.list_each(POD_TERMS, lambda pod: terms.update({pod.metadata.uid: pod.spec}), params=UNFINISHED)
     controllers = {one.metadata.uid: one for kind in CONTROLLERS.values() for one in (await client.list_all(kind))[0]}
     budgets, _ = await client.list_all(BUDGET)
-    quotas, _ = await client.list_all(RESOURCE_QUOTA)
+    quotas, _ = await client.list_all(COUNTED_QUOTA)
     config = await find_settings(client)
     dialects = Dialects(config.legacy, config.sharing) if config else Dialects()
     return Snapshot(cluster, dialects, terms, controllers, budgets, quotas)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from gpuslice.cluster.quotas import Quotas
 from gpuslice.defrag.objects import CONTROLLERS, Controller, PodTerms, Terms
+from gpuslice.defrag.quota_room import QuotaRoom
 from gpuslice.defrag.reach import Reach
 from gpuslice.defrag.snapshot import Snapshot
 from gpuslice.dialects.read import Reading
@@ -21,7 +22,6 @@ from gpuslice.model import names
 from gpuslice.model.pod import Pod
 from gpuslice.model.quantity import parse_quantity
 from gpuslice.model.request import Request
-from gpuslice.placement.allowance import total
 from gpuslice.placement.defrag_sites import Mover, Scene
 from gpuslice.placement.place import layouts_on
 from gpuslice.placement.quota import fitting_within, over_quota
@@ -35,6 +35,7 @@ _NOT_RECREATED = {
 # What people already write to keep autoscalers from moving a pod.
 _OPT_OUTS = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 _KUEUE = "kueue.x-k8s.io/managed"
+_GROUP = "leaderworkerset.sigs.k8s.io/name"
 _HOST = ("cpu", "memory")
 _REVISION = "controller-revision-hash"
 
@@ -67,6 +68,7 @@ class Survey:
         self._quotas = Quotas(self._ledger, snapshot.dialects)
         for quota in snapshot.quotas:
             self._quotas.on_quota(quota, False)
+        self._quota_room = QuotaRoom(snapshot, self._quotas)
         self._budgets: dict[str, list[Budget]] = defaultdict(list)
         for budget in snapshot.budgets:
             self._budgets[budget.metadata.namespace].append(budget)
@@ -95,6 +97,9 @@ class Survey:
             name: int(parse_quantity(node.status.allocatable.get("pods", "0"))) for name, node in cluster.nodes.items()
         }
         self.scene = Scene(self._ledger, movers, max_pods)
+
+    def controller_of(self, mover: Pod) -> Controller:
+        return self._snapshot.controllers[mover.owner]
 
     def waiting(self, pod: Pod) -> Mover | str:
         """What a waiting pod needs, or why moves would not help it."""
@@ -145,11 +150,12 @@ class Survey:
             return "its request would be refused under the cluster's present settings"
         if reason := next(self._beyond_judging(pod, terms), "") or self._unlike_template(pod, terms, reading.request):
             return reason
-        allowance, shares = self._quotas.allowance(pod.metadata.namespace, uid), self._ledger.charges[uid].shares
-        if not allowance.covers(total(shares.values())):
-            return "its namespace is over quota, so its replacement would wait"
-        most_mib = math.inf
-        if allowance.quotas and not all(need.memory_mib for need in reading.request.needs):
+        if reason := next(self._quota_room.objections(pod), ""):
+            return reason
+        most_mib, shares = math.inf, self._ledger.charges[uid].shares
+        if pod.metadata.namespace in self._quotas.namespaces and not all(
+            need.memory_mib for need in reading.request.needs
+        ):
             # A percent of a larger card is more of the quota.
             sizes = [gpu.memory_mib for gpu in self._ledger.machines[node].gpus if gpu.uuid in shares]
             most_mib = min(sizes, default=0)
@@ -180,10 +186,14 @@ class Survey:
             yield f"its {kind} has an update that an eviction would roll out"
         elif controller.spec.pod_management_policy == "OrderedReady" and not _all_ready(controller):
             yield f"its {kind} would wait for pods that are not ready"
+        elif 0 < controller.status.replicas < controller.spec.replicas:
+            yield f"its {kind} is short of pods, and may be unable to create one"
 
     def _harmed(self, pod: Pod, terms: Terms) -> Iterator[str]:
         meta = pod.metadata
         yield from (f"it has {name}={text}" for name, text in _OPT_OUTS.items() if meta.annotations.get(name) == text)
+        if _GROUP in meta.labels:
+            yield "its LeaderWorkerSet may restart its whole group"
         if not is_ready(pod):
             yield "it is not ready"
         if names.RESIZE in meta.annotations or names.RESIZE_ANSWER in meta.annotations:
@@ -229,8 +239,16 @@ class Survey:
             and set(wanted.tolerations) <= set(terms.tolerations)
             and set(wanted.volumes) <= set(terms.volumes)
             and _host_amounts(template.pod) <= _host_amounts(pod)
+            and not any(self._beyond_judging(template.pod, wanted))
+            and (self._keeps_revisions(pod) or _images(wanted) <= _images(terms))
         )
         return "" if alike else "its controller's template has changed, so its replacement would differ"
+
+    def _keeps_revisions(self, pod: Pod) -> bool:
+        """If so, an image other than the template's is the work of a webhook, and not an edit that awaits a new pod."""
+        controller = self.controller_of(pod)
+        owners = controller.metadata.owner_references
+        return bool(controller.status.update_revision) or any(owner.kind == "Deployment" for owner in owners)
 
     def _template(self, owner: str) -> _Template:
         if owner not in self._templates:
@@ -244,6 +262,10 @@ class Survey:
 
 def _all_ready(controller: Controller) -> bool:
     return controller.status.ready_replicas >= controller.spec.replicas
+
+
+def _images(terms: Terms) -> set[str]:
+    return {container.image for container in terms.containers + terms.init_containers}
 
 
 def _host_amounts(pod: Pod) -> set[tuple[str, int, str, str]]:
