@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import structlog
 
-from gpuslice.cli.output import fail, print_json, printable
+from gpuslice.cli.output import fail, note, print_json, printable
 from gpuslice.cluster.state import Cluster
 from gpuslice.defrag.advice import Advice, advise
 from gpuslice.defrag.cordons import Cordons, marked
 from gpuslice.defrag.moving import Moving
+from gpuslice.defrag.replacements import Replacements
 from gpuslice.defrag.report import Outcome, Passed, Place, Report, counted
 from gpuslice.defrag.snapshot import take_snapshot
 from gpuslice.defrag.survey import Survey
@@ -78,6 +79,11 @@ async def _apply(
     client: Client, survey: Survey, advice: Advice, seconds: float, signals: list[int], *, quiet: bool
 ) -> Outcome:
     assert advice.plan
+    replacements = Replacements(client, survey)
+    if obstacle := await replacements.obstacle(advice.plan):
+        return Outcome(stopped=obstacle)
+    if rights := " or ".join(sorted(replacements.unchecked)):
+        note(f"note: you may not {rights}, so it was not fully checked that the pods can be made again")
     live = Cluster(namespace="", clock=time.time)
     moving = Moving(client, live, survey, seconds, (lambda line: None) if quiet else _say)
 
