@@ -165,6 +165,30 @@ def test_pods_whose_size_or_node_depends_on_the_model_keep_to_it():
     assert [one.gpus_in_use for one in found.nodes] == [1, 2]
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"nvidia-gpu-scheduler/gpu.model": "Tesla T4"},
+        {"nvidia.com/nouse-gputype": "T4"},
+        {"nvidia.com/use-gpuuuid": "GPU-a"},
+    ],
+)
+def test_a_running_pod_is_replayed_though_its_rules_name_cards_otherwise_than_the_file(tmp_path, rule):
+    nodes = [discovered(), discovered("m", product="NVIDIA-A10")]
+    for hosts in (nodes, nodes[:1]):
+        found = survey(Listed(hosts, [pod("p", {"nvidia.com/gpu": 1}, annotations=rule)]))
+        (tmp_path / "x.json").write_bytes(encode_export(found))
+        trace, _ = read_export(tmp_path / "x.json")
+        (outcome,), _ = replay(trace.machines, trace.pods, POLICIES[DEFAULT_POLICY]())
+        assert (outcome.node, said(found, "rule out the node that it runs on")) == ("n", True)
+
+
+@pytest.mark.parametrize("limits", [[hami(100) | {"nvidia.com/gpu": 2}], [hami(100, 60), hami(100, 60)]])
+def test_the_cards_in_use_could_hold_the_slices_that_name_none(limits):
+    pods = [pod(f"p{n}", one) for n, one in enumerate(limits)]
+    assert survey(Listed([node(annotations={REGISTER: TWO_T4})], pods)).nodes[0].gpus_in_use == 2
+
+
 def test_a_resized_pod_is_exported_as_it_is_now():
     ours = GpuNode(Meta("n"), GpuNodeStatus((Gpu("GPU-a", 0, "Tesla T4", 15000),)))
     record = {"gpuslice.io/allocation": encode_record("uid-p", Record({"c0": (Grant("GPU-a", 4096, 40),)}))}
@@ -206,6 +230,18 @@ async def test_kinds_that_are_absent_or_forbidden_do_not_stop_an_export(tmp_path
         found = survey(await list_cluster(client))
     assert found.pods == survey(HAMI).pods
     assert found.notes[-1].startswith("you may not list GPU (doslab.io/v1), so")
+
+
+def test_lacking_the_right_to_read_gpuslice_s_own_objects_is_said(monkeypatch):
+    ours = GpuNode(Meta("n"), GpuNodeStatus((Gpu("GPU-a", 0, "Tesla T4", 15000),)))
+    assert not survey(Listed([node()], [], [ours], forbidden=["GPU (doslab.io/v1)"])).notes
+    assert said(survey(Listed([node()], [], [ours], forbidden=["ConfigMap (v1)"])), "default settings are assumed")
+
+    listed = Listed([node(labels={"gpuslice.io/node": "true"})], [], forbidden=["GpuNode (gpuslice.io/v1)"])
+    assert said(survey(listed), "you may not list GpuNode (gpuslice.io/v1)")
+    monkeypatch.setattr("gpuslice.cli.export.on_cluster", lambda *_, **__: listed)
+    with pytest.raises(SystemExit, match="ask your administrator"):
+        export()
 
 
 def test_a_failed_export_leaves_files_as_they_were(tmp_path):

@@ -27,11 +27,13 @@ def export(file: Path | None = None, /, *, kubeconfig: Kubeconfig = None, contex
             fail(f"{file} exists and is not an earlier export; give another name, or remove it")
         listed = on_cluster(_list, kubeconfig, context, installed=False)
         from gpuslice.simulator.export_file import encode_export
-        from gpuslice.simulator.survey import survey
+        from gpuslice.simulator.survey import survey, unread_nodes
 
         found = survey(listed)
         for line in found.notes:
             note(f"note: {line}")
+        if not found.nodes and unread_nodes(listed):
+            fail("you may not list gpunodes.gpuslice.io, which have the cards; ask your administrator for that right")
         if not found.nodes:
             fail("no node of this cluster has NVIDIA GPUs that can be replayed; choose another --context")
         if file:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from gpuslice.cluster.state import handed_over
 from gpuslice.dialects import gpushare
 from gpuslice.dialects.hami_devices import decode_devices
 from gpuslice.dialects.host import host_request
@@ -20,6 +21,7 @@ from gpuslice.model.config import LegacyConfig, SharingConfig, read_config
 from gpuslice.model.pod import Container, Pod, PodSpec, Resources
 from gpuslice.model.quantity import MIB, parse_quantity
 from gpuslice.model.request import Need, Request
+from gpuslice.placement.room import allows_model, allows_uuid
 from gpuslice.simulator.export_file import KIND, VERSION, Export, ExportedNode, ExportedPod
 from gpuslice.simulator.inventories import (
     DOSLAB_GPU,
@@ -68,7 +70,7 @@ async def list_cluster(client: Client) -> Listed:
         except NotFound:
             return []
         except Refused:
-            forbidden.append(f"{kind.name} ({kind.api_version})")
+            forbidden.append(_title(kind))
             return []
 
     nodes, _ = await client.list_all(NODE)
@@ -77,6 +79,15 @@ async def list_cluster(client: Client) -> Listed:
     ours, others = await if_any(GPU_NODE), (await if_any(DOSLAB_GPU), await if_any(SCHEDULER_NODE))
     settings = await if_any(CONFIG_MAP, {"fieldSelector": f"metadata.name={names.SCHEDULER}"}) if ours else []
     return Listed(nodes, pods, ours, *others, settings, forbidden)
+
+
+def _title(kind: Kind[T]) -> str:
+    return f"{kind.name} ({kind.api_version})"
+
+
+def unread_nodes(listed: Listed) -> bool:
+    """Whether some nodes are gpuslice's, and the user may not read their cards."""
+    return _title(GPU_NODE) in listed.forbidden and any(map(handed_over, listed.nodes))
 
 
 def survey(listed: Listed) -> Export:
@@ -93,8 +104,11 @@ def survey(listed: Listed) -> Export:
         elif host := found.get(pod.spec.node_name):
             host.others.append(host_request(pod))
     lines = notes.lines()
-    if listed.forbidden and any(host.inventory.source != "gpuslice" for host in found.values()):
-        lines.append(f"you may not list {', '.join(listed.forbidden)}, so any that the cluster has were not read")
+    others = [kind for kind in listed.forbidden if kind != _title(CONFIG_MAP)]
+    if _title(CONFIG_MAP) in listed.forbidden:
+        lines.append("you may not list ConfigMaps, so gpuslice's default settings are assumed")
+    if others and (unread_nodes(listed) or any(host.inventory.source != "gpuslice" for host in found.values())):
+        lines.append(f"you may not list {', '.join(others)}, so any that the cluster has were not read")
     return Export(KIND, VERSION, [host.exported() for host in found.values()], pods, tuple(lines))
 
 
@@ -120,11 +134,14 @@ class _Host:
         self.others: list[tuple[int, int]] = []
         self.named_cards: set[str] = set()  # Those that some pod's annotations say it is on.
         self.whole_cards = 0  # Held by other pods.
-        self.unplaced_cards = 0.0  # The slices of the rest, summed.
+        self.unplaced_cards = 0.0  # The memory of the rest's slices, summed.
+        self.unplaced_compute = 0.0  # Their compute, in cards too.
+        self.widest = 0  # The most distinct cards that one of them has.
 
     def exported(self) -> ExportedNode:
         cards, allocatable = self.inventory.cards, self.node.status.allocatable
-        shared = max(len(self.named_cards), math.ceil(round(self.unplaced_cards, 6)))
+        filled = math.ceil(round(max(self.unplaced_cards, self.unplaced_compute), 6))
+        shared = max(len(self.named_cards), filled, self.widest)
         return ExportedNode(
             self.node.metadata.name,
             min(_MOST, math.floor(parse_quantity(allocatable.get("cpu", "0")) * 1000)),
@@ -193,8 +210,14 @@ class _Reader:
         host.named_cards |= granted.cards
         if not granted.cards:
             self._count_unnamed(pod, needs, host)
+        # A label spells a model otherwise than the driver does, and some sources give no model or UUID at all.
+        allowed = sum(allows_model(request, card.model) and allows_uuid(request, uuid) for uuid, card in cards.items())
+        if misnamed := allowed < min(len(cards), max(need.gpus for need in needs)):
+            self._note(pod, "the models or UUIDs that it names rule out the node that it runs on, so they are dropped")
+            none = frozenset[str]()
+            request = replace(request, models=none, excluded_models=none, uuids=none, excluded_uuids=none)
         sized_by_card = any(need.memory_percent for need in needs)
-        if not (self._several_models and (sized_by_card or pod.selects_nodes)):
+        if not (self._several_models and (sized_by_card or pod.selects_nodes or misnamed)):
             return replace(request, needs=needs)
         if sized_by_card:
             self._note(pod, "it asks for whole cards or a percent of one, so it keeps to the model that it is on")
@@ -212,6 +235,9 @@ class _Reader:
         self._note(pod, "nothing says which card it is on, so the GPUs in use today may be more than is stated")
         card_mib = max(card.memory_mib for card in host.inventory.cards)
         host.unplaced_cards += sum(need.gpus * need.memory_on(card_mib) / card_mib for need in lasting)
+        card_compute = max(card.compute for card in host.inventory.cards)
+        host.unplaced_compute += sum(need.gpus * need.compute / card_compute for need in lasting)
+        host.widest = max(host.widest, *(need.gpus for need in lasting))
 
     def _note(self, pod: Pod, note: str, kind: str = "") -> None:
         self._notes.add("pods", f"pod {pod.key}", note, kind)
