@@ -1,6 +1,9 @@
 {{- /*
 The API server evaluates these itself, so they hold while our pods are down. Each has match conditions that keep it away
 from everybody else's requests. Objects are read through dyn(), since one expression serves several kinds.
+
+The API server converts a pod once for a policy's conditions, and three times more if they match. So the policies that
+every GPU pod meets match only what they may deny: see `./dev bench scale throughput`.
 */}}
 {{- define "gpuslice.policy" -}}
 apiVersion: admissionregistration.k8s.io/v1
@@ -44,8 +47,10 @@ spec:
       expression: >-
         object.{{ $record }} !=
         (oldObject == null ? optional.none() : oldObject.{{ $record }})
+    - name: is-not-the-scheduler
+      expression: request.userInfo.username != '{{ $account }}scheduler'
   validations:
-    - expression: request.userInfo.username == '{{ $account }}scheduler'
+    - expression: "false"
       reason: Forbidden
       message: >-
         metadata.annotations[gpuslice.io/allocation]: only the gpuslice scheduler adds, changes or removes this; leave it
@@ -61,10 +66,12 @@ spec:
   matchConditions:
     - name: takes-slots
       expression: {{ $containers }}.exists(c, {{ $slots }}.hasValue())
+    - name: is-not-as-the-webhook-leaves-it
+      expression: >-
+        object.spec.?schedulerName.orValue('') != 'gpuslice' || object.spec.?nodeName.orValue('') != '' ||
+        {{ $containers }}.exists(c, {{ $slots }}.orValue('1') != '1')
   validations:
-    - expression: >-
-        object.spec.schedulerName == 'gpuslice' && object.spec.?nodeName.orValue('') == '' &&
-        {{ $containers }}.all(c, {{ $slots }}.orValue('1') == '1')
+    - expression: "false"
       reason: Forbidden
       message: >-
         resources.limits[gpuslice.io/slot]: gpuslice sets this itself, on the pods that it places; remove it, and leave
@@ -75,12 +82,15 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+  {{- $mayWriteStatus := "['patch', 'update'].exists(verb, authorizer.group('').resource('pods').subresource('status').check(verb).allowed())" }}
+  {{- $rightPhase := printf "(object.?status.?phase == oldObject.?status.?phase || %s)" $mayWriteStatus }}
   matchConditions:
-    - name: is-a-gpu-pod
-      expression: object.spec.?schedulerName.orValue('') == 'gpuslice' && {{ $containers }}.exists(c, {{ $slots }}.hasValue())
-    - name: is-not-the-scheduler-or-a-kubelet
+    # One condition, since each is evaluated whatever the others say, and only GPU pods should cost an authorization.
+    - name: a-user-changes-annotations-or-phase-of-a-gpu-pod
       expression: >-
-        request.userInfo.username != '{{ $account }}scheduler' && !('system:nodes' in request.userInfo.?groups.orValue([]))
+        object.spec.?schedulerName.orValue('') == 'gpuslice' && {{ $containers }}.exists(c, {{ $slots }}.hasValue()) &&
+        request.userInfo.username != '{{ $account }}scheduler' && !('system:nodes' in request.userInfo.?groups.orValue([])) &&
+        (object.metadata.?annotations != oldObject.metadata.?annotations || !{{ $rightPhase }})
   variables:
     - name: bytes
       expression: >-
@@ -92,9 +102,7 @@ spec:
       reason: Forbidden
       message: "metadata.annotations: a GPU pod's may take 192 KiB, which leaves room for the scheduler's; remove some"
     # A pod that is said to have finished is charged nothing, though it still runs.
-    - expression: >-
-        object.?status.?phase == oldObject.?status.?phase || ['patch', 'update'].exists(verb,
-          authorizer.group('').resource('pods').subresource('status').check(verb).allowed())
+    - expression: {{ quote $rightPhase }}
       reason: Forbidden
       message: "status.phase: a GPU pod's is for its node to say, and rights in one namespace do not cover it"
 ---
