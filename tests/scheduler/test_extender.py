@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from unittest.mock import AsyncMock, Mock
 
 import msgspec
@@ -104,6 +105,19 @@ async def test_one_binding_carries_the_node_and_the_record(call, api):
         "gpuslice.io/allocation": '{"version":1,"podUID":"uid-p",'
         '"containers":{"main":[{"uuid":"GPU-a-0","memoryMiB":6144,"compute":30}]}}'
     }
+
+
+async def test_a_reason_that_many_nodes_share_is_sent_once_with_their_count(call, term):
+    many, strangers = [f"n{number}" for number in range(150)], ["x", "y"]
+    for name in many:
+        add_node(term.cluster, name, time.time)
+    _, reply = await call("filter", {"Pod": msgspec.to_builtins(admitted(memory="1Ti")), "NodeNames": many + strangers})
+    refused = reply["FailedAndUnresolvableNodes"]
+    (rest, others), (unseen, few), (whole, one) = Counter(refused.values()).most_common()
+    assert (refused.keys(), others, few, one) == ({*many, *strangers}, 149, 2, 1)
+    assert whole.startswith("node(s) and 149 more declined by gpuslice: container main needs 1048576 MiB")
+    assert rest == "node(s) declined by gpuslice likewise"
+    assert unseen == "node(s) declined by gpuslice: gpuslice has not seen the node yet"
 
 
 async def test_a_pod_that_was_edited_since_filter_is_still_bound(call, api):

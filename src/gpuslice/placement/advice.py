@@ -110,10 +110,10 @@ def _by_counting(ledger: Ledger, request: Request, allowance: Allowance, nodes: 
 
     def most(amounts: Numbers, among: Mask, spare: int) -> int:
         """That each of enough cards on one node has, or -1."""
-        if need.gpus > len(amounts):
-            return -1
-        each = np.where(among, amounts, -1)
-        each = each if need.gpus == 1 else np.sort(each, axis=0)[-need.gpus]
+        nodes = (among.sum(0) >= need.gpus).nonzero()[0] if need.gpus > 1 else np.s_[:]
+        each = np.where(among[:, nodes], amounts[:, nodes], -1)
+        if need.gpus > 1 and each.size:
+            each = np.sort(each, axis=0)[-need.gpus]
         return min(int(each.max(initial=-1)), spare // need.gpus)
 
     found = []

@@ -1,6 +1,7 @@
 """Says, with numbers, why a pod does not fit."""
 
 from collections.abc import Callable, Iterable
+from itertools import repeat
 
 import numpy as np
 
@@ -23,13 +24,14 @@ def why_not(
     sentences and prints each of the others. `worded` has the last word on a shortage of cards.
     """
     table, asked = ledger.table, nodes if isinstance(nodes, set | frozenset) else set(nodes)
-    reasons = dict.fromkeys(asked.difference(ledger.machines), "gpuslice has not seen the node yet")
-    reasons.update((node, ledger.machines[node].closed) for node in ledger.closed & asked)
     left, allowed = table.mask(asked), table.allowed(request)
+    unseen = asked.difference(ledger.machines) if np.count_nonzero(left) < len(asked) else ()
+    reasons = dict.fromkeys(unseen, "gpuslice has not seen the node yet")
+    reasons.update((node, ledger.machines[node].closed) for node in ledger.closed & asked)
     left[[table.columns[node] for node in reasons if node in table.columns]] = False
 
     def blame(nodes: Mask, sentence: str) -> None:
-        reasons.update(dict.fromkeys(table.named(nodes), worded(sentence + _left_out(table, request, nodes))))
+        reasons.update(zip(table.named(nodes), repeat(worded(sentence + _left_out(table, request, nodes)))))
         left[nodes] = False
 
     holding = {need: table.holding(need) & allowed for need in request.needs}

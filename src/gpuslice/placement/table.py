@@ -5,7 +5,7 @@ Each node has a column. Arrays about cards have a row for each position on a nod
 
 import hashlib
 from collections.abc import Iterable, Mapping, Set
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,7 +105,7 @@ class Table:
         return chosen[:-1]
 
     def named(self, columns: Mask) -> list[str]:
-        return [self.names[column] for column in columns.nonzero()[0].tolist()]
+        return list(compress(self.names, columns.tolist())) if columns.any() else []
 
     def allowed(self, request: Request) -> Mask:
         """The cards that are on sale, and that the pod's lists of models and UUIDs let it have."""

@@ -1,6 +1,7 @@
 """The extender's HTTP side, in kube-scheduler's wire format."""
 
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Annotated, TypeVar
 
@@ -17,6 +18,8 @@ from gpuslice.scheduler.term import Term
 
 log = structlog.get_logger()
 
+# A reason that more nodes share is sent once, or a refusal on 5,000 nodes would be megabytes at each try of the pod.
+_MAX_REPEATS = 100
 _Args = TypeVar("_Args")
 # These go into a URL.
 _Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9.-]*\Z", max_length=253)]
@@ -90,11 +93,21 @@ async def _filter(node_sets: NodeSets, metrics: Metrics, term: Term, args: _PodA
     with metrics.call("filter") as call:
         filtered = term.decisions.filter(args.pod, node_sets.of(args.node_names))
         call.outcome = "ok" if filtered.nodes else "no_room"
-    # kube-scheduler prints each reason after a count of nodes.
-    worded = {reason: f"node(s) declined by gpuslice: {_for_events(reason)}" for reason in {*filtered.reasons.values()}}
-    reasons = {node: worded[reason] for node, reason in filtered.reasons.items()}
     # Unresolvable, because kube-scheduler's own preemption cannot see room on a card.
-    return {"NodeNames": filtered.nodes, "FailedAndUnresolvableNodes": reasons, "Error": ""}
+    return {"NodeNames": filtered.nodes, "FailedAndUnresolvableNodes": _worded(filtered.reasons), "Error": ""}
+
+
+def _worded(reasons: Mapping[str, str]) -> dict[str, str]:
+    """kube-scheduler prints each text once, after its count of nodes."""
+    counts, declined = Counter(reasons.values()), "declined by gpuslice"
+    crowds = [reason for reason, count in counts.items() if count > _MAX_REPEATS]
+    texts = {reason: f"node(s) {declined}: {_for_events(reason)}" for reason in counts}
+    texts |= dict.fromkeys(crowds, f"node(s) {declined} likewise")
+    worded = dict(zip(reasons, map(texts.__getitem__, reasons.values()), strict=True))
+    for reason in crowds:
+        first = next(node for node, own in reasons.items() if own == reason)
+        worded[first] = f"node(s) and {counts[reason] - 1} more {declined}: {_for_events(reason)}"
+    return worded
 
 
 async def _prioritize(term: Term, args: _PodAndNodes) -> object:
