@@ -115,6 +115,17 @@ def test_once_pods_leave_it_fits_more_tightly():
     assert card(ledger, amounts(100), policy) == "b0"
 
 
+def test_once_pods_leave_a_nearly_idle_node_is_left_to_become_idle():
+    # The tighter gap is on the node that only that one pod keeps from being idle.
+    nodes = machine("a", *[1000] * 4), machine("b", *[1000] * 4)
+    ledger = ledger_of(*nodes, a0=(600, 0), b0=(500, 0), b1=(1000, 0), b2=(1000, 0), b3=(1000, 0))
+    policy = taught(amounts(100), policy=Default(Weights(0, 0, 1, 0)))
+    assert card(ledger, amounts(100), policy) == "a0"
+    ledger.charge("p", place(ledger, amounts(100), policy).charge)
+    ledger.release("p")
+    assert card(ledger, amounts(100), policy) == "b0"
+
+
 def test_the_default_takes_no_notice_of_the_future():
     random = Random(1)
     pods = [share(random.choice([20, 35, 47, 81, 100]), random.choice([500, 2000])) for _ in range(60)]
@@ -147,6 +158,27 @@ def test_a_mix_that_has_stopped_coming_is_forgotten():
         mix.observe(amounts(mib))
     old = [kind.memory_mib < 5000 for kind in mix.kinds]
     assert mix.cards[old].sum() < 0.1 * mix.cards.sum()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(amounts(4000, 20), amounts(9000, 20)), (amounts(4000, 50), amounts(4000)), (share(100), share(100, gpus=2))],
+)
+def test_the_mix_follows_a_change_within_a_few_hundred_pods(old, new):
+    mix = Mix()
+    for request in [old] * 3000 + [new] * 600:
+        mix.observe(request)
+    assert mix.cards[1] > 2 * mix.cards[0]  # At the long half-life it would be under half.
+
+
+@settings(max_examples=5)
+@given(seeds)
+def test_a_steady_mix_remembers_a_rare_kind_for_thousands_of_pods(random):
+    mix = Mix()
+    mix.observe(share(100))
+    for _ in range(2000):
+        mix.observe(amounts(1024 * random.randint(1, 8), random.choice([0, 20, 50])))
+    assert mix.cards[0] > 0.3
 
 
 @settings(max_examples=10)

@@ -144,6 +144,16 @@ FAMILIES: Mapping[str, Family] = {
         {_small_serving: 6, _compute_heavy: 4},
         final_mix={_memory_heavy: 5, _model_server: 3, _training: 2},
     ),
+    "shrinking": Family(
+        [_H100, _L40S, _T4],
+        {_large_model: 2, _training: 2, _sharded: 1},
+        final_mix={_notebook: 4, _serving: 5, _percent: 2},
+    ),
+    "new-team": Family(
+        [_A100, _H100],
+        {_model_server: 5, _notebook: 3},
+        final_mix={_percent: 3, _compute_heavy: 3, _pipeline: 2, _training: 1},
+    ),
 }
 
 

@@ -5,13 +5,11 @@ from random import Random
 import numpy as np
 
 from gpuslice.model.request import Request
+from gpuslice.placement.default.forgetting import Forgetting
 from gpuslice.placement.kinds import Kind, kinds_of
 
 # A decision takes time in proportion. This many see a kind that is one percent of the demand, among any others.
 MAX_KINDS = 128
-# In pods. Long enough to see a kind that is one in a thousand, and short enough to forget a team that has left.
-_HALF_LIFE = 5000
-_DECAY = 0.5 ** (1 / _HALF_LIFE)
 
 
 class Mix:
@@ -24,11 +22,13 @@ class Mix:
         self.changes = 0  # To `kinds`.
         self._places: dict[Kind, int] = {}
         self._random = Random(0)
+        self._forgetting = Forgetting()
 
     def observe(self, request: Request) -> None:
         self.pods += 1
-        self.cards *= _DECAY
-        for kind in kinds_of(request):
+        kinds = kinds_of(request)
+        self.cards *= self._forgetting.decay(kinds)
+        for kind in kinds:
             if kind not in self._places and len(self.kinds) < MAX_KINDS:
                 self._places[kind] = len(self.kinds)
                 self.kinds.append(kind)

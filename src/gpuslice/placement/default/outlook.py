@@ -38,6 +38,7 @@ class Outlook:
         self._supply = Supply(table)
         self._strandings: list[Stranding] = []
         self.mean_card_mib = 1.0
+        self.most_gpus = 1  # On one node.
         self._imagined: list[Kind] = []
         self._kinds: Sequence[Kind] = ()  # The mix's, and then the imagined ones.
         self._came = self._left = 0.0
@@ -110,6 +111,7 @@ class Outlook:
     def _survey(self, ledger: Ledger) -> None:
         table = self.table
         self.mean_card_mib = float(table.total_mib[table.on_sale].mean()) if table.on_sale.any() else 1.0
+        self.most_gpus = max(1, ledger.largest.gpus)
         self.remainders.survey()
         shapes = sorted((shape for shape in ledger.shapes if shape.gpus > 1), key=lambda s: (-ledger.shapes[s], s))
         # Nine tenths of the CPU, since a node's own daemons take some.

@@ -26,6 +26,8 @@ class Weights(NamedTuple):
 _SHORTLISTED = 192
 # Under churn a card that has been opened is seldom idle again, since each pod that leaves it is soon replaced.
 _OPENING = 1
+# A node that is nearly idle becomes so if it is left alone, and only such a node takes a pod that wants all its cards.
+_REFILLING = 2
 # And prices count for less by this part, since a gap may well widen before it is filled.
 _PRICES_LOST = 2 / 3
 
@@ -50,16 +52,15 @@ class Default(Policy):
         outlook.catch_up(ledger)
 
         before, after = table.free.take(options.cards), options.free(table)
-        on_node = table.free_gpus.take(options.nodes)
+        on_node, taken = table.free_gpus.take(options.nodes), (before - after).sum(0)
         costs = weights.remainders * (1 - _PRICES_LOST * outlook.churn) * outlook.remainders.lost(options)
-        costs += weights.stranding * outlook.stranded(
-            request, options.nodes, on_node, on_node + (after - before).sum(0)
-        )
+        costs += weights.stranding * outlook.stranded(request, options.nodes, on_node, on_node - taken)
         if outlook.doubt > 1e-3:
             # Squares, so that the same share costs more of a larger gap.
             sizes = table.total_mib.take(options.cards) / outlook.mean_card_mib
             costs += weights.tightness * outlook.doubt * ((before**2 - after**2) * sizes).sum(0)
-            costs += weights.tightness * outlook.churn * _OPENING * (before == 1).sum(0)
+            spoilt = _OPENING * (before == 1).sum(0) + _REFILLING * taken * (on_node / outlook.most_gpus) ** 2
+            costs += weights.tightness * outlook.churn * spoilt
 
         short = np.arange(len(costs))
         if len(short) > _SHORTLISTED:
