@@ -21,7 +21,7 @@ import msgspec
 from gpuslice.model.inventory import Machine
 from gpuslice.placement.default.policy import Default, Weights
 from gpuslice.placement.policies import POLICIES
-from gpuslice.simulator.generated import FAMILIES, generate, with_lifetimes
+from gpuslice.simulator.generated import FAMILIES, any_family, generate_from, with_lifetimes
 from gpuslice.simulator.measure import Amount, Measure
 from gpuslice.simulator.replay import replay
 from gpuslice.simulator.trace import Pod, Trace, read_trace
@@ -31,6 +31,8 @@ POD_LIST = "openb_pod_list_{}.csv"
 CHURNED_LISTS = ("default", "gpushare100", "multigpu50", "gpuspec33", "cpu250")
 CHURN_LOAD, CHURN_CLUSTERFULS = 0.95, 6
 WITHOUT = "without-"
+GENERATED_NODES = 200
+DRAWN = [f"drawn-{number}" for number in range(1, 17)]  # Each name seeds a family. Tune on other names than these.
 
 
 class Run(NamedTuple):
@@ -71,7 +73,9 @@ def _openb(data: Path, run: Run) -> tuple[list[Machine], list[Pod]]:
 
 
 def _generated(run: Run) -> tuple[list[Machine], list[Pod]]:
-    trace = generate(run.workload, load=CHURN_LOAD if run.churn else 1.005, seed=run.seed, departures=run.churn)
+    family = FAMILIES.get(run.workload) or any_family(Random(run.workload))
+    random, load = Random(f"{run.workload}/{run.seed}"), CHURN_LOAD if run.churn else 1.005
+    trace = generate_from(family, random, GENERATED_NODES, load, run.seed if run.churn else None)
     return trace.machines, trace.pods
 
 
@@ -115,7 +119,7 @@ def _row(name: str, cells: Iterable[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench packing", description=__doc__)
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="without it, only generated workloads are run")
-    parser.add_argument("--part", nargs="+", choices=["openb", "churn", "generated"], help="default: all")
+    parser.add_argument("--part", nargs="+", choices=["openb", "churn", "generated", "drawn"], help="default: all")
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD", help="such as gpuspec33 or two-dimensions")
     parser.add_argument("--policy", nargs="+", choices=list(POLICIES), help="the first is compared with the others")
     parser.add_argument("--without", nargs="+", choices=Weights._fields, default=[], help="the default less one term")
@@ -140,6 +144,8 @@ def main() -> None:
         ),
         ("generated", "Generated, at 100 % load", None, list(FAMILIES), False, all_three, 3),
         ("generated", "Generated, under churn", None, list(FAMILIES), True, all_three, 1),
+        ("drawn", "Drawn at random, at 100 % load", None, DRAWN, False, all_three, 1),
+        ("drawn", "Drawn at random, under churn", None, DRAWN, True, all_three, 1),
     ]
     # One process for each core, so numpy should start no threads in them.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"

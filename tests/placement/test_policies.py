@@ -44,8 +44,12 @@ def card(ledger, request, policy):
     return uuid
 
 
+def only(*terms):
+    return Default(Weights(*(int(term in terms) for term in Weights._fields)))
+
+
 def by_prices():
-    return Default(Weights(1, 0, 0, 0))
+    return only("remainders")
 
 
 def without(term):
@@ -72,6 +76,14 @@ def test_the_only_large_card_is_kept_for_large_pods():
         assert card(ledger_of(*nodes), amounts(500), taught(amounts(500), amounts(4000), policy=policy)) != "a0"
 
 
+def test_a_pod_that_wants_memory_alone_strands_no_compute_although_no_pod_asks_for_any_now():
+    ledger = ledger_of(machine("a", 1000), machine("b", 1000), a0=(500, 0), b0=(500, 90))
+    assert card(ledger, amounts(400), taught(amounts(400))) == "b0"
+    ledger = ledger_of(machine("a", 1000), machine("b", 2000))
+    assert card(ledger, amounts(100), taught(amounts(100))) == "b0"
+    assert card(ledger, amounts(100), taught(amounts(100), policy=without("balance"))) == "a0"
+
+
 def test_a_model_that_some_pods_need_is_kept_for_them():
     ledger = ledger_of(machine("a", 1000, model="rare"), *(machine(name, 1000) for name in "bcd"))
     mix = (share(100), share(100, models=frozenset({"rare"})))
@@ -82,9 +94,9 @@ def test_a_model_that_some_pods_need_is_kept_for_them():
 @pytest.mark.parametrize("resource", ["cpu_milli", "host_memory_mib"])
 def test_a_hungry_pod_does_not_strand_the_other_cards_of_a_lean_node(resource):
     ledger = ledger_of(machine("a", *[1000] * 4), replace(machine("b", *[1000] * 4), **{resource: 32_000}))
-    usual, hungry, only_stranding = share(100, **{resource: 2000}), share(100, **{resource: 7000}), Weights(0, 1, 0, 0)
-    assert place(ledger, hungry, taught(usual, policy=Default(only_stranding))).node == "b"
-    assert place(ledger, hungry, taught(usual, policy=Default(Weights(0, 0, 0, 0)))).node == "a"
+    usual, hungry = share(100, **{resource: 2000}), share(100, **{resource: 7000})
+    assert place(ledger, hungry, taught(usual, policy=only("stranding"))).node == "b"
+    assert place(ledger, hungry, taught(usual, policy=only())).node == "a"
 
 
 def test_the_only_node_of_eight_is_kept_whole_before_any_pod_has_asked_for_it():
@@ -108,7 +120,7 @@ def test_the_first_few_pods_share_a_card_if_they_can(sizes):
 def test_once_pods_leave_it_fits_more_tightly():
     # The other terms are off, so at first the tie goes to the fuller node.
     ledger = ledger_of(machine("a", 1000), machine("b", 1000, 1000), a0=(100, 0), b0=(700, 0))
-    policy = taught(*[amounts(100)] * 5, policy=Default(Weights(0, 0, 1, 0)))
+    policy = taught(*[amounts(100)] * 5, policy=only("tightness"))
     assert card(ledger, amounts(100), policy) == "a0"
     ledger.charge("p", place(ledger, amounts(100), policy).charge)
     ledger.release("p")
@@ -119,7 +131,7 @@ def test_once_pods_leave_a_nearly_idle_node_is_left_to_become_idle():
     # The tighter gap is on the node that only that one pod keeps from being idle.
     nodes = machine("a", *[1000] * 4), machine("b", *[1000] * 4)
     ledger = ledger_of(*nodes, a0=(600, 0), b0=(500, 0), b1=(1000, 0), b2=(1000, 0), b3=(1000, 0))
-    policy = taught(amounts(100), policy=Default(Weights(0, 0, 1, 0)))
+    policy = taught(amounts(100), policy=only("tightness"))
     assert card(ledger, amounts(100), policy) == "a0"
     ledger.charge("p", place(ledger, amounts(100), policy).charge)
     ledger.release("p")

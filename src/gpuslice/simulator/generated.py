@@ -159,11 +159,28 @@ FAMILIES: Mapping[str, Family] = {
 
 def generate(family: str, *, nodes: int = 200, load: float = 1.0, seed: int = 0, departures: bool = False) -> Trace:
     """Pods until their demand reaches `load` times the GPUs. With `departures`, it stays about there as they change."""
-    shapes, first, final = FAMILIES[family]
-    random = Random(f"{family}/{seed}")
+    return generate_from(FAMILIES[family], Random(f"{family}/{seed}"), nodes, load, seed if departures else None)
+
+
+def any_family(random: Random) -> Family:
+    """Some shapes of node and kinds of pod, drawn from those of the named families. Half of them drift."""
+    shapes = list(dict.fromkeys(shape for family in FAMILIES.values() for shape in family.shapes))
+    kinds = list(dict.fromkeys(kind for _, first, final in FAMILIES.values() for kind in {**first, **(final or {})}))
+
+    def mix() -> Mapping[_Draw, float]:
+        return {kind: random.randint(1, 6) for kind in random.sample(kinds, random.randint(2, 5))}
+
+    # Most kinds need a card of 40 GiB, and a pod that fits no card at all says nothing of a policy.
+    chosen = dict.fromkeys([random.choice([_A100, _L40S, _H100]), *random.sample(shapes, random.randint(0, 3))])
+    return Family(list(chosen), mix(), mix() if random.random() < 0.5 else None)
+
+
+def generate_from(family: Family, random: Random, nodes: int, load: float, lifetimes_seed: int | None) -> Trace:
+    """Without a seed for their lifetimes, the pods stay."""
+    shapes, first, final = family
     machines = [_machine(f"node-{n + 1:04}", shapes[n % len(shapes)]) for n in range(nodes)]
     measure, demand = Measure(machines), Amount()
-    goal = load * measure.cards * (TURNOVERS if departures else 1)
+    goal = load * measure.cards * (1 if lifetimes_seed is None else TURNOVERS)
     final = final or first
     kinds = list({**first, **final})
     pods: list[Pod] = []
@@ -172,7 +189,7 @@ def generate(family: str, *, nodes: int = 200, load: float = 1.0, seed: int = 0,
         kind = random.choices(kinds, weights)[0]
         pods.append(Pod(f"{kind.__name__[1:].replace('_', '-')}-{len(pods) + 1}", kind(random)))
         demand = demand.plus(measure.amount(pods[-1].request))
-    return Trace(machines, with_lifetimes(machines, pods, load, seed) if departures else pods, [])
+    return Trace(machines, pods if lifetimes_seed is None else with_lifetimes(machines, pods, load, lifetimes_seed), [])
 
 
 def resample(machines: Sequence[Machine], pods: Sequence[Pod], load: float, seed: int) -> list[Pod]:

@@ -20,6 +20,7 @@ class Weights(NamedTuple):
     tightness: float = 2
     # Small, since it only stands in for waste. It grows with the square of rarity, so it prevails where that matters.
     supply: float = 0.3
+    balance: float = 3
 
 
 # `supply` takes longest, so it sees at most this many options: half of them the best so far, and half evenly spaced.
@@ -55,6 +56,7 @@ class Default(Policy):
         on_node, taken = table.free_gpus.take(options.nodes), (before - after).sum(0)
         costs = weights.remainders * (1 - _PRICES_LOST * outlook.churn) * outlook.remainders.lost(options)
         costs += weights.stranding * outlook.stranded(request, options.nodes, on_node, on_node - taken)
+        costs += weights.balance * (1 - outlook.churn) * taken
         if outlook.doubt > 1e-3:
             # Squares, so that the same share costs more of a larger gap.
             sizes = table.total_mib.take(options.cards) / outlook.mean_card_mib
