@@ -32,7 +32,7 @@ CHURNED_LISTS = ("default", "gpushare100", "multigpu50", "gpuspec33", "cpu250")
 CHURN_LOAD, CHURN_CLUSTERFULS = 0.95, 6
 WITHOUT = "without-"
 GENERATED_NODES = 200
-DRAWN = [f"drawn-{number}" for number in range(1, 17)]  # Each name seeds a family. Tune on other names than these.
+DRAWN = [f"drawn-{number}" for number in range(17, 33)]  # Each name seeds a family. Tune on other names than these.
 
 
 class Run(NamedTuple):

@@ -138,6 +138,16 @@ def test_once_pods_leave_a_nearly_idle_node_is_left_to_become_idle():
     assert card(ledger, amounts(100), policy) == "b0"
 
 
+def test_where_pods_come_and_go_small_ones_open_a_small_card_to_leave_the_large_one_to_large_pods():
+    ledger, policy = ledger_of(machine("a", 2000), *(machine(name, 1000) for name in "bcd"), a0=(300, 0)), Default()
+    for request in [amounts(1700), amounts(1500), amounts(1200), amounts(400)] * 100:
+        policy.observe(request)
+        ledger.charge("p", place(ledger, request, policy).charge)
+        ledger.release("p")
+    ledger.charge("large", place(ledger, amounts(1200), policy).charge)
+    assert card(ledger, amounts(400), policy) != "a0"
+
+
 def test_the_default_takes_no_notice_of_the_future():
     random = Random(1)
     pods = [share(random.choice([20, 35, 47, 81, 100]), random.choice([500, 2000])) for _ in range(60)]

@@ -20,7 +20,7 @@ class Weights(NamedTuple):
     tightness: float = 2
     # Small, since it only stands in for waste. It grows with the square of rarity, so it prevails where that matters.
     supply: float = 0.3
-    balance: float = 3
+    balance: float = 2
 
 
 # `supply` takes longest, so it sees at most this many options: half of them the best so far, and half evenly spaced.
@@ -31,6 +31,9 @@ _OPENING = 1
 _REFILLING = 2
 # And prices count for less by this part, since a gap may well widen before it is filled.
 _PRICES_LOST = 2 / 3
+# Tight fits keep refilling large cards with small pods while small cards stand idle. So under churn tightness fades as
+# the largest cards grow dearer than the others, and is gone at this premium.
+_FULL_PREMIUM = 1 / 3
 
 
 class Default(Policy):
@@ -60,9 +63,11 @@ class Default(Policy):
         if outlook.doubt > 1e-3:
             # Squares, so that the same share costs more of a larger gap.
             sizes = table.total_mib.take(options.cards) / outlook.mean_card_mib
-            costs += weights.tightness * outlook.doubt * ((before**2 - after**2) * sizes).sum(0)
+            fading = min(1, outlook.remainders.premium / _FULL_PREMIUM)
+            looseness = ((before**2 - after**2) * sizes).sum(0)
+            costs += weights.tightness * outlook.doubt * (1 - outlook.churn * fading) * looseness
             spoilt = _OPENING * (before == 1).sum(0) + _REFILLING * taken * (on_node / outlook.most_gpus) ** 2
-            costs += weights.tightness * outlook.churn * spoilt
+            costs += weights.tightness * outlook.churn * (1 - fading) * spoilt
 
         short = np.arange(len(costs))
         if len(short) > _SHORTLISTED:

@@ -54,6 +54,12 @@ class Remainders:
             self._worth = np.outer(sizes / sizes[-1], _MEMORY)  # Of a gap, by size of card and cell.
         self._sizes = sizes
 
+    @property
+    def premium(self) -> float:
+        """From 0 to 1, how much less a MiB is worth on the cheapest idle card than on the largest."""
+        per_mib = self._worth[:, -1] / self._sizes
+        return min(1, float(1 - per_mib.min() / per_mib[-1])) if per_mib[-1] > 0 else 0
+
     def lost(self, options: Options) -> Numbers:
         """For each option, the worth that its cards lose, in average cards."""
         table, cards = self._table, options.cards
