@@ -9,7 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-enum { MOST = 16, STEPS_TO_A_KILL = 40 };
+enum { MOST = 16, STEPS_TO_A_KILL = 40, EACH_OUTCOME_TO_A_KILL = 3 };
 
 // As in native/simdriver/inspect/inspect.c.
 struct row {
@@ -145,9 +145,13 @@ static void start(int index, unsigned seed) {
     shared->workers[index].pid = pid;
 }
 
+// On a busy machine threads seldom overlap and few calls are refused, so it waits for some of each outcome too.
 static void let_them_step(void) {
+    static uint64_t each;
+    each += EACH_OUTCOME_TO_A_KILL;
     uint64_t goal = shared->outcomes[GRANTED] + shared->outcomes[REFUSED] + STEPS_TO_A_KILL;
-    while (shared->outcomes[GRANTED] + shared->outcomes[REFUSED] < goal) {
+    while (shared->outcomes[GRANTED] + shared->outcomes[REFUSED] < goal || shared->outcomes[GRANTED] < each ||
+           shared->outcomes[REFUSED] < each) {
         MUST(waitpid(-1, NULL, WNOHANG));
         usleep(200);
     }
