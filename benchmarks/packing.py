@@ -21,7 +21,7 @@ import msgspec
 from gpuslice.model.inventory import Machine
 from gpuslice.placement.default.policy import Default, Weights
 from gpuslice.placement.policies import POLICIES
-from gpuslice.simulator.generated import FAMILIES, any_family, generate_from, with_lifetimes
+from gpuslice.simulator.generated import FAMILIES, any_family, generate, with_lifetimes
 from gpuslice.simulator.measure import Amount, Measure
 from gpuslice.simulator.replay import replay
 from gpuslice.simulator.trace import Pod, Trace, read_trace
@@ -31,7 +31,6 @@ POD_LIST = "openb_pod_list_{}.csv"
 CHURNED_LISTS = ("default", "gpushare100", "multigpu50", "gpuspec33", "cpu250")
 CHURN_LOAD, CHURN_CLUSTERFULS = 0.95, 6
 WITHOUT = "without-"
-GENERATED_NODES = 200
 DRAWN = [f"drawn-{number}" for number in range(17, 33)]  # Each name seeds a family. Tune on other names than these.
 
 
@@ -74,8 +73,8 @@ def _openb(data: Path, run: Run) -> tuple[list[Machine], list[Pod]]:
 
 def _generated(run: Run) -> tuple[list[Machine], list[Pod]]:
     family = FAMILIES.get(run.workload) or any_family(Random(run.workload))
-    random, load = Random(f"{run.workload}/{run.seed}"), CHURN_LOAD if run.churn else 1.005
-    trace = generate_from(family, random, GENERATED_NODES, load, run.seed if run.churn else None)
+    load = CHURN_LOAD if run.churn else 1.005
+    trace = generate(run.workload, load=load, seed=run.seed, departures=run.churn, families={run.workload: family})
     return trace.machines, trace.pods
 
 

@@ -157,11 +157,6 @@ FAMILIES: Mapping[str, Family] = {
 }
 
 
-def generate(family: str, *, nodes: int = 200, load: float = 1.0, seed: int = 0, departures: bool = False) -> Trace:
-    """Pods until their demand reaches `load` times the GPUs. With `departures`, it stays about there as they change."""
-    return generate_from(FAMILIES[family], Random(f"{family}/{seed}"), nodes, load, seed if departures else None)
-
-
 def any_family(random: Random) -> Family:
     """Some shapes of node and kinds of pod, drawn from those of the named families. Half of them drift."""
     shapes = list(dict.fromkeys(shape for family in FAMILIES.values() for shape in family.shapes))
@@ -175,12 +170,21 @@ def any_family(random: Random) -> Family:
     return Family(list(chosen), mix(), mix() if random.random() < 0.5 else None)
 
 
-def generate_from(family: Family, random: Random, nodes: int, load: float, lifetimes_seed: int | None) -> Trace:
-    """Without a seed for their lifetimes, the pods stay."""
-    shapes, first, final = family
+def generate(
+    family: str,
+    *,
+    nodes: int = 200,
+    load: float = 1.0,
+    seed: int = 0,
+    departures: bool = False,
+    families: Mapping[str, Family] = FAMILIES,
+) -> Trace:
+    """Pods until their demand reaches `load` times the GPUs. With `departures`, it stays about there as they change."""
+    shapes, first, final = families[family]
+    random = Random(f"{family}/{seed}")
     machines = [_machine(f"node-{n + 1:04}", shapes[n % len(shapes)]) for n in range(nodes)]
     measure, demand = Measure(machines), Amount()
-    goal = load * measure.cards * (1 if lifetimes_seed is None else TURNOVERS)
+    goal = load * measure.cards * (TURNOVERS if departures else 1)
     final = final or first
     kinds = list({**first, **final})
     pods: list[Pod] = []
@@ -189,7 +193,7 @@ def generate_from(family: Family, random: Random, nodes: int, load: float, lifet
         kind = random.choices(kinds, weights)[0]
         pods.append(Pod(f"{kind.__name__[1:].replace('_', '-')}-{len(pods) + 1}", kind(random)))
         demand = demand.plus(measure.amount(pods[-1].request))
-    return Trace(machines, pods if lifetimes_seed is None else with_lifetimes(machines, pods, load, lifetimes_seed), [])
+    return Trace(machines, with_lifetimes(machines, pods, load, seed) if departures else pods, [])
 
 
 def resample(machines: Sequence[Machine], pods: Sequence[Pod], load: float, seed: int) -> list[Pod]:

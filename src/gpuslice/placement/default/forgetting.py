@@ -7,8 +7,8 @@ import numpy as np
 
 from gpuslice.placement.kinds import Kind
 
-# Half-lives, in pods. The long one sees a kind that is one in a thousand. The short one alone would pack about as well,
-# but a mix of many sizes would then swap a kind at most pods, and each swap takes a pass over every card.
+# Half-lives, in pods. The long one sees a kind that is one in a thousand. Under the short one a mix of many sizes
+# swaps its kinds often, and each swap takes a pass over every card, so it is used only while the mix changes.
 _SLOWLY, _QUICKLY = math.exp2(-1 / 5000), math.exp2(-1 / 100)
 _STANDARD_ERRORS = 3  # Chance alone seldom puts the latest pods this far from the rest.
 
